@@ -1,0 +1,1 @@
+"""A passive intrusion detector for water-utility SCADA networks."""

@@ -1,0 +1,1 @@
+"""Flags grouped into incidents, and the formats that they leave in."""

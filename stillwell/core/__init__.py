@@ -1,0 +1,1 @@
+"""Batch types, tables, the baseline and the model folder: what every stage shares."""

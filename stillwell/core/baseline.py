@@ -1,0 +1,169 @@
+"""`baseline.yaml`: what is normal at a plant, in a form that its operators can read and edit."""
+
+import ipaddress
+import re
+from typing import Annotated, Literal, Self
+
+import yaml
+from pydantic import AfterValidator, Field, model_validator
+
+from stillwell.core.addresses import FAMILY, MAC, host_id, mac_text
+from stillwell.core.documents import Strict
+from stillwell.core.terms import ACTIONS, APPS, PROTOCOLS, SPACES
+
+ANY_HIGH_PORT = -1
+_PROTOCOL_NUMBERS = {name: number for number, name in PROTOCOLS.items()}
+_SPAN = re.compile(r"\s*(\d{1,9})\s*(?:-\s*(\d{1,9})\s*)?")
+
+
+def protocol_number(name: str) -> int:
+    try:
+        return _PROTOCOL_NUMBERS.get(name.lower()) or int(name, 0) & 0xFFFF
+    except ValueError:
+        raise ValueError(f"expected a number or one of {', '.join(_PROTOCOL_NUMBERS)}") from None
+
+
+def parse_spans(text: str) -> list[tuple[int, int]]:
+    """
+    >>> parse_spans("0-3, 8")
+    [(0, 3), (8, 8)]
+    """
+    spans = []
+    for part in text.split(",") if text else []:
+        match = _SPAN.fullmatch(part)
+        if not match or int(match[1]) > int(match[2] or match[1]):
+            raise ValueError("expected addresses such as `0-3, 8`")
+        spans.append((int(match[1]), int(match[2] or match[1])))
+    return spans
+
+
+def merge_spans(spans: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    merged: list[tuple[int, int]] = []
+    for first, last in sorted(spans):
+        if merged and first <= merged[-1][1] + 1:
+            merged[-1] = (merged[-1][0], max(merged[-1][1], last))
+        else:
+            merged.append((first, last))
+    return merged
+
+
+def format_spans(spans: list[tuple[int, int]]) -> str:
+    return ", ".join(f"{a}-{b}" if b > a else str(a) for a, b in merge_spans(spans))
+
+
+def _address(text: str) -> str:
+    host = host_id(text)
+    return mac_text(host) if host & FAMILY == MAC else str(ipaddress.ip_address(text))
+
+
+def _mac(text: str) -> str:
+    if ":" not in text.replace("-", ":") or host_id(text) & FAMILY != MAC:
+        raise ValueError("expected a MAC address")
+    return _address(text)
+
+
+def _protocol(text: str) -> str:
+    protocol_number(text)
+    return text.lower()
+
+
+def _one_of(names: tuple[str, ...]) -> AfterValidator:
+    def check(text: str) -> str:
+        if text.lower() not in names:
+            raise ValueError(f"expected one of: {', '.join(filter(None, names))}")
+        return text.lower()
+
+    return AfterValidator(check)
+
+
+Address = Annotated[str, AfterValidator(_address)]
+Word = Annotated[int, Field(ge=0, le=0xFFFF)]
+Space = Annotated[str, _one_of(SPACES)]
+Seconds = Annotated[int, Field(gt=0, lt=1 << 31)]
+
+
+class Host(Strict):
+    address: Address
+    macs: list[Annotated[str, AfterValidator(_mac)]] = Field(default_factory=list)
+
+
+class Conversation(Strict):
+    client: Address
+    server: Address
+    protocol: Annotated[str, AfterValidator(_protocol)]
+    port: Word | Literal["high"] = 0
+    app: Annotated[str, _one_of(APPS)] = ""
+    max_packets_per_s: float = Field(default=1000, gt=0)
+    silent_after_s: Seconds | None = None
+    malformed: bool = False
+
+
+class Operation(Strict):
+    client: Address
+    server: Address
+    port: Word
+    unit: Word
+    action: Annotated[str, _one_of(ACTIONS)]
+    function: Word
+    space: Space = ""
+    addresses: Annotated[str, AfterValidator(lambda text: format_spans(parse_spans(text)))] = ""
+    settled: bool = True
+
+
+class Signal(Strict):
+    server: Address
+    port: Word
+    unit: Word
+    space: Space
+    address: int = Field(ge=0, lt=1 << 31)
+    signed: bool = False
+    low: float | None = None
+    high: float | None = None
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.low is not None and self.high is not None and self.low > self.high:
+            raise ValueError("`low` is above `high`")
+        return self
+
+
+class Baseline(Strict):
+    quiet_after_s: Seconds | None = None
+    hosts: list[Host]
+    conversations: list[Conversation]
+    operations: list[Operation] = Field(default_factory=list)
+    signals: list[Signal] = Field(default_factory=list)
+
+    def to_yaml(self) -> str:
+        """One entry a line, so that a change is a one-line diff."""
+        dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
+        content = self.model_dump(exclude_defaults=True)
+        lines = ["# What is normal at this plant. Edit it freely: the sensor reads it at start."]
+        for name, comment in _COMMENTS.items():
+            value = content.get(name, [])
+            lines += ["", *(f"# {line}" for line in comment.splitlines())]
+            if not isinstance(value, list):
+                lines.append(f"{name}: {value}")
+            elif name != "quiet_after_s":
+                lines.append(f"{name}:" if value else f"{name}: []")
+                for entry in value:
+                    text = yaml.dump(
+                        entry, Dumper=dumper, default_flow_style=True, sort_keys=False, width=1 << 20
+                    )
+                    lines.append(f"  - {text.strip()}")
+        return "\n".join(lines) + "\n"
+
+
+_COMMENTS = {
+    "quiet_after_s": "With no packet at all for this long, the mirror is reported dead.",
+    "hosts": "Each host, and the MAC addresses that it may use. List both of a redundant pair.",
+    "conversations": (
+        "Who talks to whom. `port: high` is any port from 1024 up. A polled server that has not\n"
+        "answered for `silent_after_s` is reported. `malformed: true` tolerates bad messages."
+    ),
+    "operations": (
+        "Who reads and writes what. `settled: false` marks writes that were too few to learn all\n"
+        "their addresses from: a write to another address that the client polls is only recorded."
+    ),
+    "signals": "The values that a register may hold or be given, margin included.",
+}

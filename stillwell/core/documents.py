@@ -1,0 +1,86 @@
+"""YAML files that people edit, checked against a schema."""
+
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from stillwell.core.errors import StillwellError
+
+MAX_BYTES = 64 << 20
+MAX_DEPTH = 16
+
+
+class Strict(BaseModel):
+    """A mapping in which an unknown key is a mistake."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+
+Schema = TypeVar("Schema", bound=Strict)
+
+
+def read_yaml(path: Path, schema: type[Schema]) -> Schema:
+    with path.open("rb") as file:
+        source = file.read(MAX_BYTES + 1)
+    if len(source) > MAX_BYTES:
+        raise StillwellError(f"{path} is larger than {MAX_BYTES >> 20} MB")
+    try:
+        return schema.model_validate(_parse(source) or {})
+    except yaml.MarkedYAMLError as error:
+        line = f" line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise StillwellError(f"{path}{line}: {error.problem}") from None
+    except yaml.YAMLError:
+        raise StillwellError(f"{path} is not UTF-8 or UTF-16 text") from None
+    except ValidationError as error:
+        raise StillwellError(f"{path}: {first_problem(error)}") from None
+
+
+def first_problem(error: ValidationError) -> str:
+    problem = error.errors()[0]
+    steps = (f"entry {step + 1}" if isinstance(step, int) else step for step in problem["loc"])
+    message = {
+        "extra_forbidden": "no such setting",
+        "model_type": "expected `name: value` lines",
+    }.get(problem["type"], problem["msg"].removeprefix("Value error, "))
+    return ": ".join([*steps, message])
+
+
+def _parse(source: bytes) -> Any:
+    """Lists, dictionaries and text, with no limit left to chance.
+
+    The schema gives values their types: YAML's own guess makes a number of the MAC address
+    10:20:30:40:50:59. A repeated key is refused, where YAML would silently drop the first.
+    """
+    stack: list[tuple[list[Any], Any]] = [([], None)]
+    for event in yaml.parse(source, getattr(yaml, "CBaseLoader", yaml.BaseLoader)):
+        if isinstance(event, yaml.ScalarEvent):
+            stack[-1][0].append(event.value)
+        elif isinstance(event, yaml.CollectionStartEvent):
+            stack.append(([], event))
+            if len(stack) > MAX_DEPTH:
+                raise _problem(f"nested more than {MAX_DEPTH} deep", event)
+        elif isinstance(event, yaml.CollectionEndEvent):
+            items, start = stack.pop()
+            is_mapping = isinstance(event, yaml.MappingEndEvent)
+            stack[-1][0].append(_mapping(items, start) if is_mapping else items)
+        elif isinstance(event, yaml.AliasEvent):
+            raise _problem("aliases (*name) are not supported", event)
+    documents = [document for document in stack[0][0] if document]
+    if len(documents) > 1:
+        raise yaml.MarkedYAMLError(problem="expected one document, with no `---` inside it")
+    return documents[0] if documents else None
+
+
+def _mapping(items: list[Any], start: Any) -> dict[str, Any]:
+    mapping: dict[str, Any] = {}
+    for key, value in zip(map(str, items[::2]), items[1::2], strict=True):
+        if key in mapping:
+            raise _problem(f"`{key}` is given twice", start)
+        mapping[key] = value
+    return {key: value for key, value in mapping.items() if value != ""}
+
+
+def _problem(text: str, event: Any) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(problem=text, problem_mark=event.start_mark)

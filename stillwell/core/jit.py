@@ -1,0 +1,59 @@
+"""How every Numba function is compiled and cached.
+
+Kernels never allocate: callers own all buffers. That lets us turn off reference counting, which
+otherwise costs more than decoding a packet. Numba checks no bounds unless `NUMBA_BOUNDSCHECK=1`,
+which the tests set, so a kernel must check a length before each read.
+"""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+
+@cache
+def _cache_folder() -> str | None:
+    """A writable folder named after all that a kernel can inline, or None.
+
+    Numba only watches the file that defines a kernel, so it would miss a changed helper.
+    """
+    digest = hashlib.sha256(str(numba.config.BOUNDSCHECK).encode())
+    package = Path(__file__).parents[1]
+    for path in sorted(package.rglob("*.py")):
+        source = path.read_bytes()
+        if b"core.jit import" in source or path.stem in ("batches", "counters", "terms"):
+            digest.update(source)
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    folder = Path(numba.config.CACHE_DIR or home, "stillwell", digest.hexdigest()[:16])
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:
+        return None
+    return str(folder)
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls, and keep the machine code between runs."""
+    folder, theirs = _cache_folder(), numba.config.CACHE_DIR
+    numba.config.CACHE_DIR = folder or theirs
+    try:
+        return cast(Function, numba.njit(cache=folder is not None, **_OPTIONS)(function))
+    finally:
+        numba.config.CACHE_DIR = theirs
+
+
+def helper(function: Function) -> Function:
+    """Compile a function that only kernels call, into each of them."""
+    # register_jitable leaves a plain function behind, so Python can call it too.
+    compile_inline = numba.extending.register_jitable(forceinline=True, **_OPTIONS)
+    return cast(Function, compile_inline(function))

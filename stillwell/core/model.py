@@ -1,0 +1,152 @@
+"""The model folder: a manifest, `baseline.yaml`, plain arrays and ONNX graphs."""
+
+import hashlib
+import io
+import json
+import os
+import shutil
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from pydantic import ValidationError
+
+from stillwell.core.baseline import Baseline
+from stillwell.core.batches import Array
+from stillwell.core.documents import Strict, first_problem, read_yaml
+from stillwell.core.errors import StillwellError
+
+FORMAT_VERSION = 1
+MANIFEST, BASELINE, ARRAYS = "manifest.json", "baseline.yaml", "arrays.npz"
+
+Part = TypeVar("Part", bound=tuple[Array, ...])
+
+
+class _Manifest(Strict):
+    format_version: int
+    feature_schema: dict[str, list[str]]
+    thresholds: dict[str, float]
+    learned: dict[str, Any]
+    checksums: dict[str, str]
+    checksum: str  # of the other fields
+
+
+@dataclass
+class Model:
+    """Everything that `learn` found. A part is a named tuple of arrays, stored by class name."""
+
+    baseline: Baseline
+    feature_schema: dict[str, list[str]] = field(default_factory=dict)
+    thresholds: dict[str, float] = field(default_factory=dict)
+    learned: dict[str, Any] = field(default_factory=dict)
+    arrays: dict[str, Array] = field(default_factory=dict)
+    graphs: dict[str, bytes] = field(default_factory=dict)
+
+    def put(self, part: Any) -> None:
+        for name, array in part._asdict().items():
+            self.arrays[f"{type(part).__name__}.{name}"] = np.array(array, order="C")
+
+    def part(self, kind: type[Part]) -> Part:
+        names: tuple[str, ...] = kind._fields  # type: ignore[attr-defined]
+        return kind(*(self.arrays[f"{kind.__name__}.{name}"] for name in names))
+
+    def save(self, folder: Path) -> None:
+        """Write the folder whole or not at all. A model already there becomes FOLDER.previous."""
+        folder = folder.resolve()
+        check_destination(folder)
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=f".{folder.name}.", dir=folder.parent) as scratch:
+            draft = Path(scratch, "model")
+            draft.mkdir()
+            for name, content in self._files().items():
+                with (draft / name).open("wb") as file:
+                    file.write(content)
+                    file.flush()
+                    os.fsync(file.fileno())
+            if (folder / MANIFEST).exists():
+                shutil.rmtree(_previous(folder), ignore_errors=True)
+                folder.rename(_previous(folder))
+            draft.replace(folder)
+
+    def _files(self) -> dict[str, bytes]:
+        arrays = io.BytesIO()
+        np.savez_compressed(arrays, allow_pickle=False, **self.arrays)
+        files = {ARRAYS: arrays.getvalue()} | {f"{n}.onnx": g for n, g in self.graphs.items()}
+        manifest = {
+            "format_version": FORMAT_VERSION,
+            "feature_schema": self.feature_schema,
+            "thresholds": self.thresholds,
+            "learned": self.learned,
+            "checksums": {name: _checksum(content) for name, content in files.items()},
+        }
+        manifest["checksum"] = _seal(manifest)
+        return files | {
+            BASELINE: self.baseline.to_yaml().encode(),
+            MANIFEST: json.dumps(manifest, indent=2).encode() + b"\n",
+        }
+
+    @classmethod
+    def load(cls, folder: Path) -> "Model":
+        if not (folder / MANIFEST).is_file():
+            problem = f"is not a model: it has no {MANIFEST}" if folder.exists() else "does not exist"
+            raise StillwellError(f"{folder} {problem}; make one with `stillwell learn`")
+        manifest = _read_manifest(folder)
+        for name in (*manifest.checksums, BASELINE):
+            if not (folder / name).is_file():
+                raise _damaged(folder, f"{name} is missing")
+        files = {name: (folder / name).read_bytes() for name in manifest.checksums}
+        for name, content in files.items():
+            if _checksum(content) != manifest.checksums[name]:
+                raise _damaged(folder, f"{name} does not match its checksum")
+        return cls(
+            read_yaml(folder / BASELINE, Baseline),
+            manifest.feature_schema,
+            manifest.thresholds,
+            manifest.learned,
+            dict(np.load(io.BytesIO(files.pop(ARRAYS)), allow_pickle=False)),
+            {Path(name).stem: graph for name, graph in files.items()},
+        )
+
+
+def check_destination(folder: Path) -> None:
+    """Refuse to put a model where it would replace anything but a model."""
+    folder = folder.resolve()
+    for path in (folder, _previous(folder)) if (folder / MANIFEST).exists() else (folder,):
+        is_model = all((path / name).is_file() for name in (MANIFEST, BASELINE))
+        if path.exists() and not is_model and (not path.is_dir() or any(path.iterdir())):
+            raise StillwellError(f"{path} exists and is not a model; choose another folder")
+
+
+def _previous(folder: Path) -> Path:
+    return folder.with_name(f"{folder.name}.previous")
+
+
+def _checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _seal(manifest: dict[str, Any]) -> str:
+    rest = {name: value for name, value in manifest.items() if name != "checksum"}
+    return _checksum(json.dumps(rest, sort_keys=True).encode())
+
+
+def _damaged(folder: Path, problem: str) -> StillwellError:
+    return StillwellError(f"the model {folder} is damaged: {problem}")
+
+
+def _read_manifest(folder: Path) -> _Manifest:
+    try:
+        content = json.loads((folder / MANIFEST).read_bytes())
+        if isinstance(content, dict) and content.get("format_version", 1) != FORMAT_VERSION:
+            version = content["format_version"]
+            raise StillwellError(f"the model {folder} has format {version}; upgrade Stillwell")
+        manifest = _Manifest.model_validate(content)
+    except ValidationError as error:
+        raise _damaged(folder, f"{MANIFEST}: {first_problem(error)}") from None
+    except (ValueError, RecursionError):
+        raise _damaged(folder, f"{MANIFEST} is not JSON") from None
+    if _seal(content) != manifest.checksum or ARRAYS not in manifest.checksums:
+        raise _damaged(folder, f"{MANIFEST} does not match its checksum")
+    return manifest

@@ -1,0 +1,48 @@
+"""The protocol-neutral vocabulary. Plain integers, so that kernels can use them."""
+
+SECOND_NS = 1_000_000_000
+DAY_S = 86_400
+
+# A packet's `protocol`: an IP protocol number, LLC, or the EtherType of a frame without IP.
+ICMP, IGMP, TCP, UDP, ICMPV6, LLC, ARP = 1, 2, 6, 17, 58, 256, 0x0806
+PROTOCOLS = {
+    ICMP: "icmp",
+    IGMP: "igmp",
+    TCP: "tcp",
+    UDP: "udp",
+    47: "gre",
+    ICMPV6: "icmpv6",
+    112: "vrrp",
+    LLC: "llc",
+    ARP: "arp",
+    0x8892: "profinet",
+    0x88CC: "lldp",
+}
+
+FIN, SYN, RST, PSH, ACK = 1, 2, 4, 8, 16
+ARP_REQUEST, ARP_REPLY = 1, 2
+
+# Link types, as pcap numbers them. A TICK is no frame: it only says that time has passed.
+NULL_LINK, ETHERNET_LINK, TICK = 0, 1, -1
+
+# An operation's `app`.
+NO_APP, MODBUS = 0, 1
+APPS = ("", "modbus")
+
+# An operation's `action`, from harmless to dangerous.
+NO_ACTION, READ, OTHER, WRITE, CONTROL = range(5)
+ACTIONS = ("", "read", "other", "write", "control")
+
+# An operation's `outcome`. UNPAIRED is a response whose request was not captured.
+REQUEST, RESPONSE, REFUSED, UNPAIRED, MALFORMED = range(5)
+
+# The address `space` that an operation touches.
+NO_SPACE, COIL, DISCRETE_INPUT, HOLDING_REGISTER, INPUT_REGISTER = range(5)
+SPACES = ("", "coil", "discrete input", "holding register", "input register")
+SPACE_BITS = (0, 1, 1, 16, 16)
+
+NO_ADDRESS = NO_UNIT = -1
+
+
+def protocol_name(protocol: int) -> str:
+    return PROTOCOLS.get(protocol, f"{protocol:#06x}" if protocol > LLC else str(protocol))

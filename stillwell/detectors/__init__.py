@@ -1,0 +1,1 @@
+"""The five detectors, their contract, and the OR that combines them."""

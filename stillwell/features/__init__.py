@@ -1,0 +1,1 @@
+"""Facts about each one-second window. Only detectors judge them."""

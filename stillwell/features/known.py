@@ -1,0 +1,138 @@
+"""The baseline as arrays and indexes, for looking up whole columns at once."""
+
+from collections.abc import Iterable
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from stillwell.core.addresses import FAMILY, AddressBook, host_id
+from stillwell.core.baseline import (
+    ANY_HIGH_PORT,
+    Baseline,
+    merge_spans,
+    parse_spans,
+    protocol_number,
+)
+from stillwell.core.batches import Array, record
+from stillwell.core.tables import Index, fields, pick
+from stillwell.core.terms import ACTIONS, APPS, NO_ADDRESS, SPACES
+
+CONVERSATION_KEY = "client server protocol port"
+OPERATION_KEY = "client server port unit action function space"
+DEVICE_KEY = "server port unit"
+SIGNAL_KEY = f"{DEVICE_KEY} space address"
+
+CONVERSATION = record(i8=f"{CONVERSATION_KEY} app silent_after_s malformed", f8="max_packets")
+OPERATION = record(i8=f"{OPERATION_KEY} settled")
+SIGNAL = record(i8=f"{SIGNAL_KEY} signed", f8="low high")
+DEVICE = record(i8=DEVICE_KEY)
+
+
+class Layout(NamedTuple):
+    """What the models were fitted on. Editing the baseline does not change it."""
+
+    conversations: Array
+    devices: Array  # a host that is no server has port 0 and NO_UNIT
+    signals: Array
+    stale_after: Array  # for each signal, how many windows a reading holds for
+
+
+class Spans:
+    """For each of several owners, a set of addresses."""
+
+    def __init__(self, spans_by_owner: Iterable[list[tuple[int, int]]]) -> None:
+        spans = [(-1 << 62, -1 << 62)] + [
+            (owner << 32 | first, owner << 32 | last)
+            for owner, spans in enumerate(spans_by_owner)
+            for first, last in merge_spans(spans)
+        ]
+        self._firsts, self._lasts = np.array(spans).T
+
+    def cover(self, owner: Array, address: Array, count: Array) -> Array:
+        first = owner << 32 | np.maximum(address, 0)
+        last = self._lasts[np.searchsorted(self._firsts, first, "right") - 1]
+        return (owner >= 0) & ((address == NO_ADDRESS) | (first + np.maximum(count, 1) - 1 <= last))
+
+
+class Known:
+    """Each array has a row for each entry of the baseline's list of the same name."""
+
+    def __init__(self, baseline: Baseline, book: AddressBook) -> None:
+        self.baseline, self.book = baseline, book
+        host = cache(book.pin)
+        self.hosts = np.array([host(entry.address) for entry in baseline.hosts], np.int64)
+        pairs = [
+            (host(entry.address), host_id(mac) & ~FAMILY)
+            for entry in baseline.hosts
+            for mac in entry.macs
+        ]
+        self.bindings = np.array(pairs, record(i8="host mac"))
+        conversations = [
+            (
+                *(host(c.client), host(c.server), protocol_number(c.protocol)),
+                ANY_HIGH_PORT if c.port == "high" else c.port,
+                *(APPS.index(c.app), c.silent_after_s or 0, c.malformed, c.max_packets_per_s),
+            )
+            for c in baseline.conversations
+        ]
+        operations = [
+            (
+                *(host(o.client), host(o.server), o.port, o.unit),
+                *(ACTIONS.index(o.action), o.function, SPACES.index(o.space), o.settled),
+            )
+            for o in baseline.operations
+        ]
+        signals = [
+            (
+                *(host(s.server), s.port, s.unit, SPACES.index(s.space), s.address, s.signed),
+                *(-np.inf if s.low is None else s.low, np.inf if s.high is None else s.high),
+            )
+            for s in baseline.signals
+        ]
+        self.conversations = np.array(conversations, CONVERSATION)
+        self.operations = np.array(operations, OPERATION)
+        self.signals = np.array(signals, SIGNAL)
+
+        self.host_index = Index(self.hosts)
+        self.binding_index = Index(*fields(self.bindings, "host mac"))
+        self.bound_index = Index(self.bindings["host"])
+        self.mac_index = Index(self.bindings["mac"])
+        self.function_index = Index(*fields(self.operations, "client server port action function"))
+        self._conversation_index = Index(*fields(self.conversations, CONVERSATION_KEY))
+        self._permissions = cache(self._index_permissions)
+
+    def conversation(self, client: Array, server: Array, protocol: Array, port: Array) -> Array:
+        """Each conversation's row in the baseline, or MISSING."""
+        exact = self._conversation_index.find(client, server, protocol, port)
+        high = self._conversation_index.find(client, server, protocol, ANY_HIGH_PORT)
+        return np.where((exact < 0) & (port >= 1024), high, exact)
+
+    def permits(self, accesses: Array, key: str = OPERATION_KEY) -> Array:
+        """Whether the operations that share `key` with each access cover all its addresses."""
+        index, spans = self._permissions(key)
+        owner = index.group_of(*fields(accesses, key))
+        return spans.cover(owner, accesses["address"], accesses["count"])
+
+    def operation(self, accesses: Array, key: str = OPERATION_KEY) -> Array:
+        """The first operation that shares `key` with each access, or MISSING."""
+        return self._permissions(key)[0].find(*fields(accesses, key))
+
+    def _index_permissions(self, key: str) -> tuple[Index, Spans]:
+        index = Index(*fields(self.operations, key))
+        spans: list[list[tuple[int, int]]] = [[] for _ in range(len(index))]
+        for group, operation in zip(index.numbers, self.baseline.operations, strict=True):
+            spans[group] += parse_spans(operation.addresses)
+        return index, Spans(spans)
+
+    def services(self) -> dict[tuple[int, int, int], int]:
+        """Each known `(server, protocol, port)`, and the app that it speaks."""
+        by_app = self.conversations[np.argsort(self.conversations["app"], kind="stable")]
+        rows = by_app[["server", "protocol", "port", "app"]].tolist()
+        return {(server, protocol, port): app for server, protocol, port, app in rows}
+
+    def owner_of(self, mac: Array, default: Array) -> Array:
+        """The one host that uses each MAC. A router's has many, and a stranger's none."""
+        group = self.mac_index.group_of(mac)
+        is_sole = pick(self.mac_index.sum(), group, 0) == 1
+        return np.where(is_sole, pick(self.bindings["host"][self.mac_index.first], group, 0), default)

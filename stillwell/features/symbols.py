@@ -1,0 +1,75 @@
+"""Each device's state in each window as one symbol, after the second paper's sections 2.6-2.9."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from stillwell.core.batches import Array
+from stillwell.core.jit import kernel
+from stillwell.features.vectors import scale
+
+MAX_CLUSTERS = 15
+RARE = MAX_CLUSTERS  # the symbol of a vector that is far from every cluster
+N_SYMBOLS = MAX_CLUSTERS + 1
+
+
+class Scaling(NamedTuple):
+    """`[device, slot]`: the signals that join each device's traffic in its vector."""
+
+    signal: Array  # MISSING in an unused slot
+    low: Array
+    span: Array
+    weight: Array
+
+    def vectors(self, traffic: Array, values: Array) -> Array:
+        """`[window, device, column]`. Values are clipped: the predictor judges their size."""
+        padded = np.pad(values, ((0, 0), (0, 1)), constant_values=np.nan)
+        state = np.clip((padded[:, self.signal] - self.low) / self.span, 0, 1) * self.weight
+        return np.concatenate([scale(traffic), state], axis=-1, dtype=np.float32)
+
+
+class Codebook(NamedTuple):
+    """Cluster centres, found among the principal components and mapped back from them.
+
+    The nearest centre is the same in either space. In this one, the distance includes what the
+    components leave out, and a missing signal is simply left out of the sum.
+    """
+
+    centres: Array  # [device, cluster, column]
+    n_clusters: Array
+    radius: Array  # for each device, how far a clean vector has been from its centre
+
+
+class Symbols(NamedTuple):
+    """`[window, device]`."""
+
+    nearest: Array
+    distance: Array  # in radii
+
+    @classmethod
+    def of(cls, vectors: Array, codebook: Codebook) -> "Symbols":
+        shape = vectors.shape[:2]
+        symbols = cls(np.empty(shape, np.int64), np.empty(shape, np.float32))
+        _assign(np.ascontiguousarray(vectors), codebook, symbols)
+        return symbols
+
+    @property
+    def symbol(self) -> Array:
+        return np.where(self.distance > 1, RARE, self.nearest)
+
+
+@kernel
+def _assign(vectors: Array, codebook: Codebook, out: Symbols) -> None:
+    for window in range(len(vectors)):
+        for device in range(vectors.shape[1]):
+            vector, least, nearest = vectors[window, device], np.inf, 0
+            for cluster in range(codebook.n_clusters[device]):
+                centre, square = codebook.centres[device, cluster], np.float32(0)
+                for column in range(len(vector)):
+                    difference = vector[column] - centre[column]
+                    if not np.isnan(difference):
+                        square += difference * difference
+                if square < least:
+                    least, nearest = square, cluster
+            out.nearest[window, device] = nearest
+            out.distance[window, device] = np.sqrt(least) / codebook.radius[device]

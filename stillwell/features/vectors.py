@@ -1,0 +1,106 @@
+"""Each device's traffic in each window, built from the sums of its conversations."""
+
+import numpy as np
+
+from stillwell.core.batches import Array
+from stillwell.core.tables import Index, fields, pick
+from stillwell.core.terms import MALFORMED, NO_UNIT, READ, REFUSED, REQUEST, SYN, TCP, WRITE
+from stillwell.features.conversations import ACCEPTED, NEW, Standing, Sums
+from stillwell.features.known import DEVICE_KEY, Known
+from stillwell.features.windows import Windows
+
+# Each column, and its weight on a log scale. A fixed scale, unlike a learned variance, does not
+# make a column that never moved in a short capture infinitely sensitive.
+COLUMNS = {
+    "packets sent": 1.0,
+    "packets received": 1.0,
+    "bytes": 0.5,
+    "connection attempts": 0.5,
+    "conversations": 1.0,
+    "packets in new conversations": 2.0,
+    "reads": 1.0,
+    "writes": 1.0,
+    "errors": 1.0,
+}
+WEIGHTS = np.array(list(COLUMNS.values()), np.float32)
+
+
+class Vectors:
+    """Counts as `[window, device, column]`. Units behind one gateway share its packet counts."""
+
+    def __init__(self, devices: Array, known: Known, is_accepted: Array) -> None:
+        self._known, self._is_accepted = known, is_accepted
+        self._hosts = Index(devices["server"])
+        self._devices = Index(*fields(devices, DEVICE_KEY))
+
+    def of(self, windows: Windows, standing: Standing, sums: Sums) -> Array:
+        by_host = self._traffic(windows, standing, sums)
+        by_device = self._operations(windows)
+        counts = [column[:, self._hosts.numbers] for column in by_host] + by_device
+        return np.stack(counts, axis=-1, dtype=np.float32)
+
+    def _traffic(self, windows: Windows, standing: Standing, sums: Sums) -> list[Array]:
+        keys, cells = windows.rows
+        key, count = cells["key"], cells["count"].astype(float)
+        # Upkeep comes and goes at random, and the row detectors watch it.
+        is_counted = ~standing.is_upkeep & (standing.standing != ACCEPTED)
+        grid = _Grid(len(windows), len(self._hosts))
+        client, server = (
+            grid.place(sums.window, np.where(is_counted, self._hosts.group_of(end), -1)[sums.key])
+            for end in (standing.client, standing.server)
+        )
+
+        def either_end(amount: Array | None) -> Array:
+            return grid.total(client, amount) + grid.total(server, amount)
+
+        asked = sums.index.sum(count * keys["to_server"][key])
+        answered = sums.packets - asked
+        is_attempt = (keys["protocol"] == TCP) & (keys["flags"] & SYN != 0) & keys["to_server"]
+        return [
+            grid.total(client, asked) + grid.total(server, answered),
+            grid.total(client, answered) + grid.total(server, asked),
+            either_end(sums.index.sum(count * keys["size"][key])),
+            either_end(sums.index.sum(count * is_attempt[key])),
+            either_end(None),
+            either_end(sums.packets * (standing.standing == NEW)[sums.key]),
+        ]
+
+    def _operations(self, windows: Windows) -> list[Array]:
+        keys, cells = windows.accesses
+        protocol = np.full(len(keys), TCP)
+        conversation = self._known.conversation(keys["client"], keys["server"], protocol, keys["port"])
+        is_counted = ~pick(self._is_accepted, conversation, False)
+        grid = _Grid(len(windows), len(self._devices))
+        places = [
+            grid.place(cells["window"], np.where(is_counted, device, -1)[cells["key"]])
+            for device in (
+                self._devices.find(*fields(keys, DEVICE_KEY)),
+                self._devices.find(keys["client"], 0, NO_UNIT),
+            )
+        ]
+        is_request = keys["outcome"] == REQUEST
+        kinds = [
+            is_request & (keys["action"] == READ),
+            is_request & (keys["action"] >= WRITE),
+            (keys["outcome"] == REFUSED) | (keys["outcome"] == MALFORMED),
+        ]
+        amounts = [cells["count"] * kind[cells["key"]] for kind in kinds]
+        return [grid.total(places[0], amount) + grid.total(places[1], amount) for amount in amounts]
+
+
+class _Grid:
+    """Sums into a table of windows by owners, leaving out whatever has a MISSING owner."""
+
+    def __init__(self, windows: int, owners: int) -> None:
+        self._shape = (windows, owners + 1)
+
+    def place(self, window: Array, owner: Array) -> Array:
+        return window * self._shape[1] + owner + 1
+
+    def total(self, places: Array, amounts: Array | None) -> Array:
+        sums = np.bincount(places, amounts, self._shape[0] * self._shape[1])
+        return sums.reshape(self._shape)[:, 1:]
+
+
+def scale(counts: Array) -> Array:
+    return np.log1p(counts) * WEIGHTS

@@ -1,0 +1,130 @@
+"""One-second windows by packet time, each with its merged rows and accesses."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from stillwell.core.batches import Array, Traffic
+from stillwell.core.state import Stateful
+from stillwell.core.tables import Table
+from stillwell.features.tally import ACCESS, ROW, Familiar, Tallies, close_window, tally
+
+
+class Tally(NamedTuple):
+    """`cells` say how often each of `keys` was seen in each window, in order of first sight."""
+
+    keys: Array
+    cells: Array
+
+    def cells_of(self, chosen_keys: Array) -> Array:
+        """The numbers of the cells whose key is chosen by a mask over the keys."""
+        if not chosen_keys.any():
+            return np.zeros(0, np.int64)
+        return np.flatnonzero(chosen_keys[self.cells["key"]])
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Consecutive windows, empty ones too. The record types are described in `tally`."""
+
+    windows: Array
+    rows: Tally
+    accesses: Tally
+    values: Array
+
+    def __len__(self) -> int:
+        return len(self.windows)
+
+    @classmethod
+    def join(cls, batches: Sequence["Windows"]) -> "Windows":
+        def joined(tallies: list[Tally]) -> Tally:
+            cells = np.concatenate([part.cells for part in tallies], dtype=tallies[0].cells.dtype)
+            for name, sizes in (
+                ("window", [len(batch) for batch in batches]),
+                ("key", [len(part.keys) for part in tallies]),
+                ("values", [len(batch.values) for batch in batches]),
+            ):
+                starts = np.cumsum(sizes) - sizes
+                cells[name] += np.repeat(starts, [len(part.cells) for part in tallies])
+            return Tally(np.concatenate([part.keys for part in tallies]), cells)
+
+        return cls(
+            np.concatenate([batch.windows for batch in batches], dtype=batches[0].windows.dtype),
+            joined([batch.rows for batch in batches]),
+            joined([batch.accesses for batch in batches]),
+            np.concatenate([batch.values for batch in batches]),
+        )
+
+
+class Windower(Stateful):
+    """Gathers traffic into batches of closed windows. The caller owns each batch.
+
+    Windows start `offset_ns` after each whole second.
+    """
+
+    STATE = ("_tallies", "_sent")
+
+    def __init__(
+        self,
+        counters: Array,
+        familiar: Familiar | None = None,
+        max_windows: int = 4096,
+        offset_ns: int = 0,
+    ) -> None:
+        self._counters, self._offset_ns = counters, offset_ns
+        self._familiar = familiar or Familiar(Table.empty(0, 1), Table.empty(0, 3))
+        self._tallies = Tallies.empty(max_windows)
+        self._sent = np.zeros(4, np.int64)  # windows, rows, accesses and values already handed out
+
+    def push(self, traffic: Traffic) -> Iterator[Windows]:
+        """Yields only full batches. `drain` gives the closed windows sooner."""
+        done = 0
+        while done < len(traffic.packets):
+            done = tally(
+                *traffic[1:], done, self._offset_ns, self._tallies, self._familiar, self._counters
+            )
+            if done < len(traffic.packets):
+                yield from self._end_batch()
+
+    def finish(self) -> Iterator[Windows]:
+        if self._tallies.progress["is_open"][0]:
+            close_window(self._tallies, True)
+        return self._end_batch()
+
+    def drain(self) -> Iterator[Windows]:
+        tallies, progress = self._tallies, self._tallies.progress[0]
+        closed = [progress[name] for name in ("window", "open_rows", "open_accesses", "open_values")]
+        windows, rows, accesses, values = map(slice, self._sent, closed)
+        self._sent[:] = closed
+        if windows.stop > windows.start:
+            yield Windows(
+                tallies.windows[windows].copy(),
+                _extract(tallies.row_keys, ROW, tallies.rows[rows], windows, values),
+                _extract(tallies.access_keys, ACCESS, tallies.accesses[accesses], windows, values),
+                tallies.values[values].copy(),
+            )
+
+    def _end_batch(self) -> Iterator[Windows]:
+        batches = list(self.drain())
+        self._tallies.row_keys.clear()
+        self._tallies.access_keys.clear()
+        self._sent[:] = 0
+        for name in ("rows", "accesses", "values"):
+            self._tallies.progress[name] = self._tallies.progress[f"open_{name}"] = 0
+        self._tallies.progress["window"] = 0
+        return iter(batches)
+
+
+def _extract(
+    table: Table, key_type: np.dtype[np.void], cells: Array, windows: slice, values: slice
+) -> Tally:
+    """A copy of some cells with just the keys that they use, numbered from zero."""
+    cells = cells.view(np.uint8).copy().view(cells.dtype)
+    is_used = np.zeros(table.size[0], bool)
+    is_used[cells["key"]] = True
+    cells["key"] = (np.cumsum(is_used) - 1)[cells["key"]]
+    cells["window"] -= windows.start
+    cells["values"] -= values.start
+    return Tally(table.entries[: len(is_used)][is_used].view(key_type)[:, 0], cells)

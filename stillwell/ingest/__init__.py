@@ -1,0 +1,1 @@
+"""Capture bytes in; packets and protocol-neutral operations out."""

@@ -1,0 +1,74 @@
+"""The whole of ingest as one stage: frames in, traffic out."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+import numpy as np
+
+from stillwell.core.addresses import AddressBook
+from stillwell.core.batches import PACKET, Frames, Traffic
+from stillwell.core.counters import new_counters
+from stillwell.core.state import Stateful
+from stillwell.core.tables import Index
+from stillwell.ingest.clock import DEFAULT_MAX_GAP_S, Clock
+from stillwell.ingest.exchange import Output
+from stillwell.ingest.files import BATCH_FRAMES
+from stillwell.ingest.flows import Flows, Services, follow, room_for
+from stillwell.ingest.formats import MAX_FRAME_BYTES
+from stillwell.ingest.packets import RECENT, RECENT_SIZE, decode_frames
+
+
+class Decoder(Stateful):
+    """Each `Traffic` that it yields is overwritten by the next.
+
+    `services` maps the `(host, protocol, port)` of known servers to the app that each speaks. It
+    settles who is the client when a capture starts in mid-connection.
+    """
+
+    STATE = ("counters", "_clock", "_recent", "_ipv6_seen", "_flows")
+
+    def __init__(
+        self,
+        services: Mapping[tuple[int, int, int], int] | None = None,
+        book: AddressBook | None = None,
+        max_gap_s: int = DEFAULT_MAX_GAP_S,
+    ) -> None:
+        self.counters = new_counters()
+        self.book = book or AddressBook()
+        services = services or {}
+        endpoints = np.array(list(services), np.int64).reshape(-1, 3)
+        apps = np.array(list(services.values()), np.int64)
+        self.services = Services(Index(*endpoints.T).table, apps)
+        self._clock = Clock(self.counters, max_gap_s)
+        self._recent = np.zeros(RECENT_SIZE, RECENT)
+        self._ipv6_seen = self.book.seen
+        self._flows = Flows.empty()
+        self._packets = np.zeros(BATCH_FRAMES, PACKET)
+        self._out = Output.empty(*room_for(MAX_FRAME_BYTES), self.counters)
+
+    def push(self, frames: Frames) -> Iterator[Traffic]:
+        for steady in self._clock.push(frames):
+            yield from self._decode(steady)
+
+    def finish(self) -> Iterator[Traffic]:
+        for steady in self._clock.finish():
+            yield from self._decode(steady)
+
+    def run(self, source: Iterable[Frames]) -> Iterator[Traffic]:
+        for frames in source:
+            yield from self.push(frames)
+        yield from self.finish()
+
+    def _decode(self, frames: Frames) -> Iterator[Traffic]:
+        data, out = frames.data, self._out
+        for start in range(0, len(frames.records), BATCH_FRAMES):
+            records = frames.records[start : start + BATCH_FRAMES]
+            packets = self._packets[: len(records)]
+            packets.view(np.uint8)[:] = 0
+            decode_frames(data, records, packets, self._recent, self._ipv6_seen, self.counters)
+            while len(packets):
+                done = follow(data, packets, self._flows, self.services, out)
+                if not done:
+                    raise ValueError(f"a frame is longer than {MAX_FRAME_BYTES:,} bytes")
+                operations = out.operations[: out.used["operations"][0]]
+                yield Traffic(Frames(data, records[:done]), packets[:done], operations, out.values)
+                records, packets = records[done:], packets[done:]

@@ -1,0 +1,184 @@
+"""Capture files, folders of them and standard input, read as batches of frames."""
+
+import gzip
+import io
+import os
+import select
+import sys
+import time
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import cast
+
+import numpy as np
+
+from stillwell.core.batches import FRAME, Frames
+from stillwell.core.errors import StillwellError
+from stillwell.ingest.formats import MAX_BLOCK_BYTES, DamageError, format_of
+
+STDIN = Path("-")
+BATCH_FRAMES = 1 << 14
+READ_BYTES = 1 << 20
+PIPE_PATIENCE_S = 0.25
+
+
+class NotACaptureError(StillwellError):
+    pass
+
+
+class Captures:
+    """Every frame of the given files and folders, file by file in time order.
+
+    Trouble part-way through a file costs only the rest of that file. It is listed afterwards,
+    in `warnings` if the file just ends early, and in `damage` otherwise.
+    """
+
+    def __init__(
+        self, inputs: Sequence[Path], on_bytes: Callable[[int], None] = lambda _: None
+    ) -> None:
+        self.warnings: list[str] = []
+        self.damage: list[str] = []
+        self._on_bytes = on_bytes
+        dated = [found for path in inputs for found in self._expand(path)]
+        self.paths = [path for _, path in sorted(dated, key=lambda found: found[0])]
+        sizes = [path.stat().st_size if _is_file(path) else 0 for path in self.paths]
+        self.total_bytes = sum(sizes) if all(sizes) else None
+
+    def __iter__(self) -> Iterator[Frames]:
+        for path in self.paths:
+            try:
+                yield from _read(path, READ_BYTES, self._on_bytes)
+            except EOFError:
+                self.warnings.append(f"{_name(path)} is cut short; all whole packets were read")
+            except (DamageError, zlib.error, gzip.BadGzipFile) as error:
+                self.damage.append(f"{_name(path)} is damaged: {error}; read up to there")
+
+    def _expand(self, path: Path) -> list[tuple[float, Path]]:
+        if path == STDIN or not path.is_dir():
+            return [(_first_time(path), path)]
+        found, skipped = [], []
+        for child in sorted(filter(Path.is_file, path.iterdir())):
+            try:
+                found.append((_first_time(child), child))
+            except NotACaptureError:
+                skipped.append(child.name)
+        if not found:
+            raise StillwellError(f"{path} holds no pcap or pcapng file")
+        if skipped:
+            more = f" and {len(skipped) - 1} more" if len(skipped) > 1 else ""
+            self.warnings.append(f"skipped {skipped[0]}{more} in {path}: not pcap or pcapng")
+        return found
+
+
+def _is_file(path: Path) -> bool:
+    return path != STDIN and path.is_file()
+
+
+def _name(path: Path) -> str:
+    return "standard input" if path == STDIN else str(path)
+
+
+def _first_time(path: Path) -> float:
+    """When a file starts. A pipe can be read only once, so it goes last."""
+    if path != STDIN and not path.exists():
+        raise StillwellError(f"{path} does not exist")
+    if not _is_file(path):
+        return np.inf
+    try:
+        for frames in _read(path, io.DEFAULT_BUFFER_SIZE, lambda _: None):
+            # The median, since the very first stamp may be a wild one.
+            return float(np.sort(frames.records["ts_ns"][:3])[len(frames.records[:3]) // 2])
+    except (EOFError, DamageError, zlib.error, gzip.BadGzipFile):
+        pass  # reported when the file's turn comes
+    return np.inf
+
+
+class _Input(io.RawIOBase):
+    """A file or pipe that reports its progress, and whose first bytes can be seen in advance."""
+
+    def __init__(self, descriptor: int, on_bytes: Callable[[int], None]) -> None:
+        self._file = io.FileIO(descriptor, closefd=False)
+        self._on_bytes = on_bytes
+        self.head = b""
+        while len(self.head) < 4 and (more := os.read(descriptor, 4 - len(self.head))):
+            self.head += more
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
+        """Fill `buffer`, but do not keep what a slow pipe has sent waiting for more."""
+        size = min(len(self.head), len(buffer))
+        buffer[:size], self.head = self.head[:size], self.head[size:]
+        deadline = time.monotonic() + PIPE_PATIENCE_S
+        while size < len(buffer) and (not size or self._ready_by(deadline)):
+            more = self._file.readinto(buffer[size:])
+            if not more:
+                break
+            size += more
+        self._on_bytes(size)
+        return size
+
+    def _ready_by(self, deadline: float) -> bool:
+        patience_s = deadline - time.monotonic()
+        return self._file.seekable() or (
+            patience_s > 0 and bool(select.select([self._file], [], [], patience_s)[0])
+        )
+
+
+def _read(path: Path, read_bytes: int, on_bytes: Callable[[int], None]) -> Iterator[Frames]:
+    with ExitStack() as stack:
+        file = sys.stdin.buffer if path == STDIN else stack.enter_context(path.open("rb"))
+        source = _Input(file.fileno(), on_bytes)
+        if source.head.startswith(b"\x1f\x8b"):
+            unzipped = gzip.GzipFile(fileobj=io.BufferedReader(source, read_bytes))
+            yield from _frames(_name(path), _reader_of(unzipped), read_bytes)
+        else:
+            yield from _frames(_name(path), source.readinto, read_bytes)
+
+
+def _reader_of(unzipped: gzip.GzipFile) -> Callable[[memoryview], int]:
+    """Reads in large batches, yet hands over all that precedes a cut or a bad checksum."""
+    failure: list[Exception] = []
+
+    def read(buffer: memoryview) -> int:
+        size = 0
+        try:
+            while not failure and size < len(buffer):
+                more = unzipped.readinto1(buffer[size:])
+                if not more:
+                    break
+                size += more
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            failure.append(error)
+        if failure and not size:
+            raise failure[0]
+        return size
+
+    return read
+
+
+def _frames(name: str, read: Callable[[memoryview], int], read_bytes: int) -> Iterator[Frames]:
+    buffer = np.empty(MAX_BLOCK_BYTES + read_bytes, np.uint8)
+    records = np.zeros(BATCH_FRAMES, FRAME)
+    view = cast(memoryview, buffer.data)
+    size = read(view[:read_bytes])
+    reader = format_of(view[: min(size, 4)].tobytes())
+    if reader is None:
+        raise NotACaptureError(f"{name} is " + ("not a pcap or pcapng file" if size else "empty"))
+    while True:
+        at, before = 0, -1
+        while at > before:
+            before = at
+            at, count = reader.index(buffer[:size], at, records)
+            if count:
+                yield Frames(buffer[:size], records[:count])
+        left = size - at
+        buffer[:left] = buffer[at:size]
+        size = left + read(view[left : left + read_bytes])
+        if size == left:
+            if left:
+                raise EOFError
+            return

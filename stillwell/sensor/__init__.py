@@ -1,0 +1,1 @@
+"""The stages joined into one pipeline, and its settings."""

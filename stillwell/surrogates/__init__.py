@@ -1,0 +1,1 @@
+"""Class-wise distributions that stand in for the classifier."""

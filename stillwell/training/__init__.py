@@ -1,0 +1,1 @@
+"""Fitting, calibrating and exporting a model. Needs the `train` extra."""
