@@ -38,6 +38,11 @@ def is_upkeep(protocol: Array, port: Array) -> Array:
     return upkeep
 
 
+def is_answer(keys: Array) -> Array:
+    """Rows with data from the server. A bare ACK shows only that its TCP stack lives."""
+    return (keys["to_server"] == 0) & (keys["size"] > 0)
+
+
 def is_to_group(keys: Array) -> Array:
     return is_group_mac(keys["dst_mac"]) | is_group(keys["dst"])
 

@@ -42,9 +42,9 @@ class Extractor(Stateful):
 
     def extract(self, windows: Windows) -> "Features":
         is_fresh = windows.windows["fresh"] == 1
-        idle = _run_lengths((windows.windows["packets"] == 0) & ~is_fresh, self._idle)
+        idle = run_lengths((windows.windows["packets"] == 0) & ~is_fresh, self._idle)
         is_blind = idle >= (self.known.baseline.quiet_after_s or np.inf)
-        steady = _run_lengths(~is_blind & ~is_fresh, self._steady)
+        steady = run_lengths(~is_blind & ~is_fresh, self._steady)
         readings = self.reader.of(windows)
         history = self._memory.of(is_fresh, readings)
         return Features(self, windows, idle, is_blind, steady >= SETTLING_WINDOWS, readings, history)
@@ -60,11 +60,11 @@ def _with_edits(learned: Array, listed: Array) -> Array:
     return np.concatenate([signals, np.delete(listed, entry[entry >= 0])])
 
 
-def _run_lengths(holds: Array, carried: Array) -> Array:
+def run_lengths(holds: Array, carried: Array) -> Array:
     """For how many windows on end something has held. `carried` joins one batch to the next."""
-    position = np.arange(1, len(holds) + 1)
-    lengths = position - np.maximum.accumulate(np.where(holds, -carried[0], position))
-    carried[0] = lengths[-1]
+    position = np.arange(1, len(holds) + 1).reshape(-1, *[1] * (holds.ndim - 1))
+    lengths = position - np.maximum.accumulate(np.where(holds, -carried, position))
+    carried[:] = lengths[-1]
     return lengths
 
 

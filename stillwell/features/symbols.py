@@ -6,11 +6,12 @@ import numpy as np
 
 from stillwell.core.batches import Array
 from stillwell.core.jit import kernel
-from stillwell.features.vectors import scale
+from stillwell.features.vectors import WEIGHTS, scale
 
 MAX_CLUSTERS = 15
 RARE = MAX_CLUSTERS  # the symbol of a vector that is far from every cluster
 N_SYMBOLS = MAX_CLUSTERS + 1
+N_TRAFFIC = len(WEIGHTS)  # a vector's first columns
 
 
 class Scaling(NamedTuple):
@@ -45,11 +46,12 @@ class Symbols(NamedTuple):
 
     nearest: Array
     distance: Array  # in radii
+    excess: Array  # the part of it that comes from more traffic than the centre has
 
     @classmethod
     def of(cls, vectors: Array, codebook: Codebook) -> "Symbols":
         shape = vectors.shape[:2]
-        symbols = cls(np.empty(shape, np.int64), np.empty(shape, np.float32))
+        symbols = cls(np.empty(shape, np.int64), *np.empty((2, *shape), np.float32))
         _assign(np.ascontiguousarray(vectors), codebook, symbols)
         return symbols
 
@@ -73,3 +75,7 @@ def _assign(vectors: Array, codebook: Codebook, out: Symbols) -> None:
                     least, nearest = square, cluster
             out.nearest[window, device] = nearest
             out.distance[window, device] = np.sqrt(least) / codebook.radius[device]
+            excess = 0.0
+            for column in range(N_TRAFFIC):
+                excess += max(vector[column] - codebook.centres[device, nearest, column], 0) ** 2
+            out.excess[window, device] = np.sqrt(excess) / codebook.radius[device]

@@ -1,0 +1,165 @@
+"""Flags grouped into incidents, so that one attack is one thing to deal with."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from stillwell.core.addresses import MANY, NOBODY
+from stillwell.core.batches import Array
+from stillwell.core.state import Stateful
+from stillwell.detectors import kinds
+from stillwell.detectors.combine import Flag
+from stillwell.detectors.contract import Reason, Subject
+from stillwell.detectors.kinds import KINDS, Scope
+
+DEFAULT_QUIET_S = 60
+MAX_ALIKE = 3  # open incidents that differ in one part of the key, before the rest share one
+MAX_OPEN = 1024
+MAX_HOSTS = 1024
+_ANY = -2  # in a key: whichever unit or address
+
+
+class Key(NamedTuple):
+    kind: int
+    actor: int
+    target: int
+    unit: int = _ANY
+    space: int = _ANY
+    address: int = _ANY
+
+
+@dataclass
+class Incident:
+    id: str
+    key: Key
+    severity: int
+    last_second: int
+    hosts: set[int]
+    detectors: list[str]
+
+
+class Alert(NamedTuple):
+    """An incident as it opens, or as its severity rises."""
+
+    incident: str
+    subject: Subject
+    detectors: tuple[str, ...]
+    reason: Reason
+
+
+class Incidents(Stateful):
+    def __init__(self, quiet_s: int = DEFAULT_QUIET_S) -> None:
+        self._quiet_s = quiet_s
+        self._open: dict[Key, Incident] = {}
+
+    def add(self, flags: Sequence[Flag], seconds: Array) -> Iterator[Alert]:
+        """`flags` come in window order, and `seconds` says when each window starts."""
+        for window, group in groupby(flags, lambda flag: flag.window):
+            now = int(seconds[window])
+            self._open = {
+                key: incident
+                for key, incident in self._open.items()
+                if abs(now - incident.last_second) <= self._quiet_s
+            }
+            news: dict[str, tuple[Incident, Flag]] = {}
+            for flag in group:
+                incident = self._incident_for(flag, now)
+                if flag.subject.severity < incident.severity:
+                    incident.severity = flag.subject.severity
+                    news[incident.id] = (incident, flag)
+                incident.last_second = now
+                if flag.detector not in incident.detectors:
+                    incident.detectors.append(flag.detector)
+            for incident, flag in news.values():
+                yield Alert(incident.id, flag.subject, tuple(incident.detectors), flag.reason())
+
+    def _incident_for(self, flag: Flag, now: int) -> Incident:
+        key = _key(flag.subject)
+        incident = self._open.get(key) or self._explanation(flag, key)
+        if incident is None:
+            key = self._widen(key)
+            name = repr((KINDS[key.kind].signature_id, *key[1:], now)).encode()
+            fresh = Incident(hashlib.sha256(name).hexdigest()[:8], key, 4, now, set(), [])
+            incident = self._open.setdefault(key, fresh)
+        if incident.key.kind == key.kind and len(incident.hosts) < MAX_HOSTS:
+            incident.hosts |= _hosts(flag.subject)
+        return incident
+
+    def _explanation(self, flag: Flag, key: Key) -> Incident | None:
+        kind = KINDS[key.kind]
+        hosts = _hosts(flag.subject).union(flag.related())
+        for incident in self._open.values():
+            outranks = incident.key.kind <= key.kind or kind.is_model
+            is_as_grave = incident.severity <= flag.subject.severity
+            if outranks and is_as_grave and _explains(incident, flag.subject, hosts):
+                return incident
+        return None
+
+    def _widen(self, key: Key) -> Key:
+        """A key that stops one sweep or flood from opening incident after incident."""
+        if len(self._open) >= MAX_OPEN:
+            return Key(key.kind, MANY, MANY)
+        alike = [other for other in self._open if other.kind == key.kind]
+        if sum(other[:4] == key[:4] for other in alike) >= MAX_ALIKE:
+            return key._replace(space=_ANY, address=_ANY)
+        if len({other.actor for other in alike if other.target == key.target}) >= MAX_ALIKE:
+            return Key(key.kind, MANY, key.target)
+        is_command = KINDS[key.kind].scope is Scope.POINT
+        if not is_command and sum(other.actor == key.actor for other in alike) >= MAX_ALIKE:
+            return Key(key.kind, key.actor, MANY)
+        return key
+
+    def snapshot(self) -> dict[str, Array]:
+        text = json.dumps([vars(incident) for incident in self._open.values()], default=sorted)
+        return {"open": np.array(text)}
+
+    def restore(self, state: Mapping[str, Array]) -> None:
+        self._open = {}
+        for saved in json.loads(str(state["open"])):
+            key = Key(*saved["key"])
+            self._open[key] = Incident(**saved | {"key": key, "hosts": set(saved["hosts"])})
+
+
+def _key(subject: Subject) -> Key:
+    kind, actor, target = subject.kind, subject.actor, subject.target
+    match KINDS[kind].scope:
+        case Scope.POINT:
+            return Key(kind, actor, target, subject.unit, subject.space, subject.address)
+        case Scope.PAIR:
+            return Key(kind, actor, target)
+        case Scope.ACTOR:
+            return Key(kind, actor, MANY)
+        case _:
+            return Key(kind, NOBODY, target, subject.unit)
+
+
+def _hosts(subject: Subject) -> set[int]:
+    if KINDS[subject.kind].scope in (Scope.DEVICE, Scope.PROCESS):
+        return {subject.target}
+    return {subject.actor, subject.target} - {NOBODY, MANY}
+
+
+def _explains(incident: Incident, subject: Subject, hosts: set[int]) -> bool:
+    """Whether a flag, which involves `hosts`, tells nothing that an open incident does not."""
+    kind, key = KINDS[subject.kind], incident.key
+    is_nearby = not hosts.isdisjoint(incident.hosts)
+    if kind.scope is Scope.DEVICE:
+        return is_nearby
+    if kind.scope is Scope.PROCESS:
+        return is_nearby and (key.kind in kinds.ALTERS_PROCESS or KINDS[key.kind].scope is kind.scope)
+    same_actor = key.actor == subject.actor or (key.actor == MANY and key.target == subject.target)
+    same_pair = same_actor and key.target in (subject.target, MANY)
+    if kind.scope is Scope.POINT:
+        # A command joins only another report of itself. The models do not see its address.
+        same_point = (key.unit, key.space, key.address) == _key(subject)[3:] or kind.is_model
+        return KINDS[key.kind].scope is Scope.POINT and same_pair and same_point
+    if same_pair or (same_actor and kind.scope is Scope.ACTOR):
+        return True
+    is_reply = (key.actor, key.target) == (subject.target, subject.actor)
+    is_relayed = key.kind in (kinds.SPOOF, kinds.LIKE_MITM) and is_nearby
+    return (kind.is_model or subject.kind == kinds.UPKEEP) and (is_reply or is_relayed)

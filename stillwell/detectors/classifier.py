@@ -1,0 +1,97 @@
+"""The `classifier` detector: boosted trees over merged rows, which name the kind of attack."""
+
+from collections.abc import Callable, Iterator
+from typing import ClassVar
+
+import numpy as np
+
+from stillwell.core.batches import Array
+from stillwell.core.model import Model
+from stillwell.core.terms import REQUEST, WRITE
+from stillwell.detectors import kinds, phrases
+from stillwell.detectors.contract import Detector, Reason, Scores
+from stillwell.detectors.runtime import load_graph
+from stillwell.detectors.subjects import of_rows
+from stillwell.features.extractor import Extractor, Features
+from stillwell.features.rows import CLASSES, NORMAL
+
+# The kind of flag for each class. A flagged row that is no attack class is just odd.
+_KINDS = np.array(
+    [
+        kinds.ODD_PACKETS,
+        kinds.LIKE_SCAN,
+        kinds.LIKE_FLOOD,
+        kinds.LIKE_MITM,
+        kinds.LIKE_READ,
+        kinds.LIKE_WRITE,
+    ]
+)
+
+
+def load_classifier(graph: bytes) -> Callable[[Array], Array]:
+    """A function from rows to `[row, class]` probabilities."""
+    run = load_graph(graph, "probabilities")
+    return lambda rows: run(rows=rows.astype(np.float32))[0].reshape(-1, len(CLASSES))
+
+
+class Classifier(Detector):
+    """Knows only the kinds of attack that it was shown, and never sees the process."""
+
+    name = "classifier"
+    floors: ClassVar = {"classifier": 0.0}
+
+    def __init__(self, model: Model, extractor: Extractor) -> None:
+        super().__init__(model, extractor)
+        self._classify = load_classifier(model.graphs["classifier"])
+
+    def score(self, features: Features) -> Iterator[Scores]:
+        if len(features.rows.distinct):
+            probabilities = self._classify(features.rows.distinct)
+            yield score_classes("classifier", features, np.log(probabilities + 1e-12))
+
+
+def score_classes(measure: str, features: Features, evidence: Array) -> Scores:
+    """Score each row by the log-odds of attack, from `[distinct row, class]` log-evidence."""
+    attacks = evidence[:, NORMAL + 1 :]
+    label = attacks.argmax(1) + NORMAL + 1
+    odds = np.logaddexp.reduce(attacks, axis=1) - evidence[:, NORMAL]
+
+    def expected(row: int) -> str:
+        return f"normal traffic, but this resembles a {CLASSES[label[row]]}"
+
+    return score_rows(measure, features, odds, label, expected)
+
+
+def score_rows(
+    measure: str, features: Features, score: Array, label: Array, expected: Callable[[int], str]
+) -> Scores:
+    """Spread the score and class of each distinct row over the cells that share it."""
+    rows, (keys, cells) = features.rows, features.windows.rows
+
+    def subjects(items: Array) -> Array:
+        kind = _KINDS[label[rows.row[items]]]
+        # Only a packet that does write is worth paging someone for.
+        is_write = keys["action"][cells["key"][rows.cell[items]]] >= WRITE
+        kind[(kind == kinds.LIKE_WRITE) & ~is_write] = kinds.LIKE_READ
+        return of_rows(features, kind, rows.cell[items])
+
+    def reason(item: int) -> Reason:
+        return Reason(_observed(features, rows.cell[item]), expected(rows.row[item]))
+
+    return Scores(measure, cells["window"][rows.cell], score[rows.row], subjects, reason)
+
+
+def _observed(features: Features, cell_number: int) -> str:
+    """The operation that a row carried, if any; otherwise its conversation."""
+    cell, accesses = features.windows.rows.cells[cell_number], features.windows.accesses
+    row, standing = features.windows.rows.keys[cell["key"]], features.standing
+    matches = accesses.cells_of(
+        (accesses.keys["client"] == standing.client[cell["key"]])
+        & (accesses.keys["server"] == standing.server[cell["key"]])
+        & (accesses.keys["action"] == row["action"])
+        & (accesses.keys["outcome"] == REQUEST)
+    )
+    matches = matches[accesses.cells["window"][matches] == cell["window"]]
+    if len(matches) and (row["action"] >= WRITE or standing.is_new_function[cell["key"]]):
+        return phrases.access(features, matches[0])
+    return phrases.conversation(features, cell_number)

@@ -1,0 +1,84 @@
+"""The `global` detector: the device that contradicts the others (the second paper's Eq. 2, 12-15)."""
+
+from collections.abc import Iterator
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from stillwell.core.batches import Array
+from stillwell.core.model import Model
+from stillwell.detectors import chain, kinds, phrases
+from stillwell.detectors.contract import Detector, Reason, Scores
+from stillwell.detectors.devices import Trail, score_devices
+from stillwell.features.extractor import Extractor, Features
+
+N_PARTNERS = 4  # a device's two neighbours in the chain, then the two others that tell most of it
+N_FIELD_WEIGHTS, N_EDGE_WEIGHTS = 5, 2
+
+
+class Crf(NamedTuple):
+    """Arrays follow the chain, which runs through related devices."""
+
+    order: Array  # the device at each position
+    partners: Array  # [position, partner]: device numbers
+    agreement: Array  # [position, partner, symbol, partner's symbol]: pointwise mutual information
+    weights: Array
+
+    def agreements(self, symbols: Array) -> Array:
+        """`[position, partner, window]`, from `[window, device]` symbols."""
+        position, partner = np.indices(self.partners.shape)[..., None]
+        return self.agreement[
+            position, partner, symbols.T[self.order, None], symbols.T[self.partners]
+        ]
+
+    def feature_functions(self, symbols: Array) -> tuple[Array, Array]:
+        """`[position, window, weight]`, for the labels and for the edges between them."""
+        agreements = self.agreements(symbols)
+        before, after = agreements[:, 0], agreements[:, 1]
+        one = np.ones_like(before)
+        field = [one, before + after, agreements[:, 2:].sum(1), agreements.min(1), agreements.max(1)]
+        return np.stack(field, -1), np.stack([one[1:], after[:-1] + before[1:]], -1)
+
+    def potentials(self, symbols: Array) -> tuple[Array, Array]:
+        field, edge = self.feature_functions(symbols)
+        return field @ self.weights[:N_FIELD_WEIGHTS], edge @ self.weights[N_FIELD_WEIGHTS:]
+
+
+class Global(Detector):
+    """Needs devices whose states move together. Of two that disagree, it may blame either."""
+
+    name = "global"
+    floors: ClassVar = {"global": 12.0}
+    STATE = ("_trail",)
+
+    def __init__(self, model: Model, extractor: Extractor) -> None:
+        super().__init__(model, extractor)
+        self._crf = model.part(Crf)
+        self._position = np.argsort(self._crf.order)
+        self._trail = Trail(len(self._position))
+
+    def score(self, features: Features) -> Iterator[Scores]:
+        crf, position = self._crf, self._position
+        windows, symbols = np.flatnonzero(features.is_telling), features.symbols.nearest
+        potentials = crf.potentials(symbols[windows])
+        evidence = np.logaddexp(0, chain.marginal_odds(*potentials))[position].T
+        score = self._trail.add(evidence) * chain.viterbi(*potentials)[position].T
+
+        def reason(window: int, device: int) -> Reason:
+            agreements = crf.agreements(symbols[window, None])[position[device], :, 0]
+            partner = crf.partners[position[device], agreements.argmin()]
+            name, other = (
+                phrases.device(self.known.book, self.layout.devices[one]) for one in (device, partner)
+            )
+            packets = features.traffic[window, [device, partner], :2].sum(axis=1)
+            return Reason(
+                f"the state of {name} ({phrases.counted(packets[0], 'packet')} in 1 s) does not go "
+                f"with that of {other} ({phrases.counted(packets[1], 'packet')})",
+                f"{name} in step with {other}; together these states are "
+                f"{np.exp(-agreements.min()):,.0f} times rarer than chance",
+            )
+
+        def partners(device: int) -> Array:
+            return crf.partners[position[device]]
+
+        yield score_devices("global", kinds.CONTRADICTION, features, windows, score, reason, partners)

@@ -1,0 +1,100 @@
+"""The words of an alert: hosts, devices, operations and packets as an operator would say them."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from stillwell.core.addresses import AddressBook
+from stillwell.core.batches import Record
+from stillwell.core.terms import (
+    APPS,
+    ARP,
+    CONTROL,
+    NO_ADDRESS,
+    NO_UNIT,
+    READ,
+    SPACE_BITS,
+    SPACES,
+    TCP,
+    UDP,
+    WRITE,
+    protocol_name,
+)
+from stillwell.features.extractor import Features
+from stillwell.features.tally import LAST
+
+_MOST_LISTED = 4
+
+
+def listing(items: Iterable[str]) -> str:
+    """
+    >>> listing("aab"), listing("abcdefg")
+    ('a and b', 'a, b, c, d and 3 more')
+    """
+    names = list(dict.fromkeys(items))
+    if len(names) > _MOST_LISTED + 1:
+        names[_MOST_LISTED:] = [f"{len(names) - _MOST_LISTED} more"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def counted(count: float, noun: str) -> str:
+    return f"{count:,.0f} {noun}{'' if round(count) == 1 else 's'}"
+
+
+def number(value: float) -> str:
+    return np.format_float_positional(value, 6, fractional=False, trim="-")
+
+
+def service(protocol: int, port: int) -> str:
+    name = protocol_name(protocol).upper()
+    return f"{name} port {port}" if protocol in (TCP, UDP) and port > 0 else name
+
+
+def device(book: AddressBook, key: Record) -> str:
+    return book.text(key["server"]) + (f" unit {key['unit']}" if key["unit"] != NO_UNIT else "")
+
+
+def points(space: int, address: int, count: int = 1) -> str:
+    if count > 1:
+        return f"{SPACES[space]}s {address}-{address + count - 1}"
+    return f"{SPACES[space]} {address}"
+
+
+def signal(book: AddressBook, key: Record) -> str:
+    return f"{points(key['space'], key['address'])} of {device(book, key)}"
+
+
+def value(space: int, amount: float) -> str:
+    return ("on" if amount else "off") if SPACE_BITS[space] == 1 else number(amount)
+
+
+def access(features: Features, cell_number: int) -> str:
+    """Such as "192.0.2.9 set coil 2 of 192.0.2.20 unit 1 to on"."""
+    book, (keys, cells) = features.extractor.known.book, features.windows.accesses
+    cell = cells[cell_number]
+    key = keys[cell["key"]]
+    client, target = book.text(key["client"]), device(book, key)
+    if key["address"] == NO_ADDRESS or key["action"] not in (READ, WRITE):
+        what = {CONTROL: "a restart or mode change", WRITE: "a write"}.get(key["action"], "a request")
+        function = f"{APPS[key['app']].capitalize()} function {key['function']}"
+        return f"{client} sent {what} ({function}) to {target}"
+    target = f"{points(key['space'], key['address'], key['count'])} of {target}"
+    if key["action"] == READ:
+        return f"{client} read {target}"
+    if not key["n_values"]:
+        return f"{client} changed {target}"
+    amounts = features.windows.values[cell["values"] :][: key["n_values"], LAST]
+    shown = ", ".join(value(key["space"], amount) for amount in amounts[: 2 * _MOST_LISTED])
+    return f"{client} set {target} to {shown}{', ...' if len(amounts) > 2 * _MOST_LISTED else ''}"
+
+
+def conversation(features: Features, cell_number: int) -> str:
+    """The conversation of a row cell, within its window."""
+    book, standing, sums = features.extractor.known.book, features.standing, features.sums
+    key = features.windows.rows.cells["key"][cell_number]
+    row = features.windows.rows.keys[key]
+    client, server = book.text(standing.client[key]), book.text(standing.server[key])
+    if row["protocol"] == ARP and row["to_server"]:
+        return f"{client} asked for {server} by ARP"
+    packets = counted(sums.packets[sums.index.numbers[cell_number]], "packet")
+    return f"{client} talked to {server} on {service(row['protocol'], row['port'])} ({packets} in 1 s)"

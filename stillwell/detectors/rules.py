@@ -1,0 +1,68 @@
+"""The `rules` detector: anything new, missing or malformed, against `baseline.yaml`."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from stillwell.core.model import Model
+from stillwell.core.tables import pick
+from stillwell.core.terms import SECOND_NS
+from stillwell.detectors import kinds, phrases
+from stillwell.detectors.contract import Detector, Reason, Scores, certain, subjects
+from stillwell.detectors.rules_operations import check_operations
+from stillwell.detectors.rules_traffic import check_bindings, check_conversations
+from stillwell.detectors.rules_values import check_readings, check_writes
+from stillwell.features.conversations import is_answer
+from stillwell.features.extractor import Extractor, Features, run_lengths
+
+_CHECKS = (check_operations, check_writes, check_bindings, check_conversations, check_readings)
+
+
+class Rules(Detector):
+    """An allow-list. It cannot see a trusted host misbehave within its rights."""
+
+    name = "rules"
+    STATE = ("_unanswered",)
+
+    def __init__(self, model: Model, extractor: Extractor) -> None:
+        super().__init__(model, extractor)
+        is_polled = self.known.conversations["silent_after_s"] > 0
+        self._polled = self.known.conversations[is_polled]
+        self._column = np.where(is_polled, np.cumsum(is_polled) - 1, -1)
+        self._unanswered = np.zeros(len(self._polled), np.int64)
+
+    def score(self, features: Features) -> Iterator[Scores]:
+        for check in _CHECKS:
+            yield from check(features)
+        yield self._check_silence(features)
+
+    def _check_silence(self, features: Features) -> Scores:
+        rows, windows = features.windows.rows, features.windows.windows
+        column = pick(self._column, features.standing.conversation, -1)
+        answers = rows.cells_of((column >= 0) & is_answer(rows.keys))
+        is_quiet = np.ones((len(windows), len(self._polled)), bool)
+        is_quiet[rows.cells["window"][answers], column[rows.cells["key"][answers]]] = False
+        # When the whole mirror is silent, no one device is to blame.
+        is_quiet[features.is_blind | (windows["fresh"] == 1)] = False
+        quiet_s = run_lengths(is_quiet, self._unanswered)
+        is_silent = (quiet_s >= self._polled["silent_after_s"]) & (features.idle == 0)[:, None]
+        window, column = np.nonzero(is_silent)
+        talks = self._polled[column]
+        flags = subjects(
+            kinds.SILENCE,
+            windows["second"][window] * SECOND_NS,
+            actor=talks["client"],
+            target=talks["server"],
+            **{name: talks[name] for name in ("protocol", "port", "app")},
+        )
+
+        def reason(item: int) -> Reason:
+            talk, text = talks[item], self.known.book.text
+            return Reason(
+                f"{text(talk['server'])} has not answered {text(talk['client'])} on "
+                f"{phrases.service(talk['protocol'], talk['port'])} for "
+                f"{quiet_s[window[item], column[item]]} s",
+                f"an answer within {talk['silent_after_s']} s",
+            )
+
+        return certain("rules", window, flags, reason)

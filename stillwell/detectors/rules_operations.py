@@ -1,0 +1,97 @@
+"""Rules about who reads and writes what."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from stillwell.core.batches import Array, Record
+from stillwell.core.tables import Index, fields, pick
+from stillwell.core.terms import (
+    APPS,
+    CONTROL,
+    MALFORMED,
+    READ,
+    REQUEST,
+    TCP,
+    UNPAIRED,
+    WRITE,
+)
+from stillwell.detectors import kinds, phrases
+from stillwell.detectors.contract import Reason, Scores, certain
+from stillwell.detectors.subjects import of_accesses
+from stillwell.features.extractor import Features
+from stillwell.features.known import Known
+
+
+def check_operations(features: Features) -> Iterator[Scores]:
+    known, accesses = features.extractor.known, features.windows.accesses
+    keys = accesses.keys
+    # The response to a write shows that it happened, even if the request was not captured.
+    is_act = (keys["outcome"] == REQUEST) | ((keys["outcome"] == UNPAIRED) & (keys["action"] == WRITE))
+    talk = known.conversation(keys["client"], keys["server"], np.full(len(keys), TCP), keys["port"])
+    is_bad = (keys["outcome"] == MALFORMED) & ~pick(known.conversations["malformed"] == 1, talk, False)
+    found = accesses.cells_of((is_act & ~known.permits(keys)) | is_bad)
+    if not len(found):
+        return
+    keys = keys[accesses.cells["key"][found]]
+    flags = of_accesses(features, _kinds(keys, known), found)
+    flags["severity"][_is_routine_write(keys, known)] = 3
+
+    def reason(item: int) -> Reason:
+        key = keys[item]
+        if key["outcome"] == MALFORMED:
+            pair = f"{known.book.text(key['client'])} and {known.book.text(key['server'])}"
+            app = APPS[key["app"]].capitalize()
+            return Reason(f"bytes between {pair} are not valid {app}", f"well-formed {app}")
+        return Reason(phrases.access(features, found[item]), _expected(key, known))
+
+    yield certain("rules", accesses.cells["window"][found], flags, reason)
+
+
+def _kinds(keys: Array, known: Known) -> Array:
+    is_write, is_read = keys["action"] == WRITE, keys["action"] == READ
+    return np.select(
+        [
+            keys["outcome"] == MALFORMED,
+            is_write & (known.operation(keys, "client action") < 0),
+            is_write,
+            keys["action"] == CONTROL,
+            is_read & (known.operation(keys, "client server port") < 0),
+            is_read,
+        ],
+        [
+            kinds.BAD_MESSAGE,
+            kinds.ROGUE_WRITE,
+            kinds.NEW_WRITE,
+            kinds.NEW_CONTROL,
+            kinds.ROGUE_READ,
+            kinds.NEW_READ,
+        ],
+        kinds.NEW_FUNCTION,
+    )
+
+
+def _is_routine_write(keys: Array, known: Known) -> Array:
+    """A familiar kind of write to an address that its client polls, from a list still growing."""
+    is_unsettled = pick(known.operations["settled"] == 0, known.operation(keys), False)
+    as_reads = keys.copy()
+    as_reads["action"] = READ
+    is_polled = known.permits(as_reads, "client server port unit action space")
+    return (keys["action"] == WRITE) & is_unsettled & is_polled
+
+
+def _expected(key: Record, known: Known) -> str:
+    verb = {READ: "reads", WRITE: "writes to"}.get(key["action"])
+    if verb is None:
+        return f"{known.book.text(key['client'])} never sends this function to this device"
+    same = "server port unit action"
+    peers = np.flatnonzero(Index(*fields(key[None], same)).has(*fields(known.operations, same)))
+    entries = [known.baseline.operations[peer] for peer in peers]
+    own = [entry for entry in entries if entry.client == known.book.text(key["client"])]
+    if own:
+        habits = phrases.listing(
+            f"{entry.space} {entry.addresses} (function {entry.function})".strip() for entry in own
+        )
+        return f"{own[0].client} only {verb} {habits} of this device"
+    clients = phrases.listing(entry.client for entry in entries)
+    return f"only {clients} {verb} this device" if clients else f"no host {verb} this device"

@@ -1,0 +1,59 @@
+"""Rows, accesses and devices as the subjects of flags."""
+
+import numpy as np
+
+from stillwell.core.addresses import MANY, NOBODY
+from stillwell.core.batches import Array
+from stillwell.core.tables import Index, fields, pick
+from stillwell.core.terms import SECOND_NS, TCP
+from stillwell.detectors.contract import subjects
+from stillwell.features.extractor import Features
+
+CROWD = 8  # this many new clients of one server in a window are a flood, not individuals
+
+
+def of_rows(features: Features, kind: Array | int, cell_numbers: Array) -> Array:
+    keys, cells = features.windows.rows
+    standing, cells = features.standing, cells[cell_numbers]
+    key = cells["key"]
+    is_crowd = features.sums.fan_in[features.sums.index.numbers[cell_numbers]] >= CROWD
+    return subjects(
+        kind,
+        cells["ts_ns"],
+        actor=np.where(is_crowd, MANY, standing.client[key]),
+        target=standing.server[key],
+        protocol=keys["protocol"][key],
+        client_port=cells["client_port"],
+        port=keys["port"][key],
+    )
+
+
+def of_accesses(features: Features, kind: Array | int, cell_numbers: Array) -> Array:
+    cells = features.windows.accesses.cells[cell_numbers]
+    keys = features.windows.accesses.keys[cells["key"]]
+    return subjects(
+        kind,
+        cells["ts_ns"],
+        actor=keys["client"],
+        target=keys["server"],
+        protocol=TCP,
+        client_port=cells["client_port"],
+        **{name: keys[name] for name in ("port", "app", "unit", "space", "address")},
+    )
+
+
+def of_devices(features: Features, kind: int, window: Array, devices: Array) -> Array:
+    """`devices` has a server, a port and a unit. Its usual client stands in as the actor."""
+    talks = features.extractor.known.conversations
+    talks = talks[talks["app"] > 0]
+    talk = Index(*fields(talks, "server port")).find(*fields(devices, "server port"))
+    return subjects(
+        kind,
+        features.windows.windows["second"][window] * SECOND_NS,
+        actor=pick(talks["client"], talk, NOBODY),
+        target=devices["server"],
+        protocol=pick(talks["protocol"], talk, 0),
+        port=devices["port"],
+        app=pick(talks["app"], talk, 0),
+        unit=devices["unit"],
+    )

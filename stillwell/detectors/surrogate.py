@@ -1,0 +1,38 @@
+"""The `surrogate` detector: the classifier's verdict as a likelihood, and rows unlike any class."""
+
+from collections.abc import Iterator
+from typing import ClassVar
+
+import numpy as np
+
+from stillwell.core.model import Model
+from stillwell.detectors.classifier import score_classes, score_rows
+from stillwell.detectors.contract import Detector, Scores
+from stillwell.features.extractor import Extractor, Features
+from stillwell.features.rows import COLUMNS, NORMAL
+from stillwell.surrogates.scorer import Surrogate
+
+
+class SurrogateDetector(Detector):
+    """Like the classifier, it sees packets and not the process."""
+
+    name = "surrogate"
+    # In nats. One category never seen costs about 10, and a healthy plant shows one now and then.
+    floors: ClassVar = {"surrogate.class": 3.0, "surrogate.novelty": 25.0}
+
+    def __init__(self, model: Model, extractor: Extractor) -> None:
+        super().__init__(model, extractor)
+        self._surrogate = model.part(Surrogate)
+
+    def score(self, features: Features) -> Iterator[Scores]:
+        rows = features.rows.distinct
+        likelihoods = self._surrogate.log_likelihoods(rows)
+        yield score_classes("surrogate.class", features, likelihoods)
+
+        def expected(row: int) -> str:
+            first, second = self._surrogate.unlikely_columns(rows[row], NORMAL)[:2]
+            names = list(COLUMNS)
+            return f"packets like the learned ones; these differ in {names[first]} and {names[second]}"
+
+        novelty = -likelihoods.max(axis=1)
+        yield score_rows("surrogate.novelty", features, novelty, np.full(len(rows), NORMAL), expected)
