@@ -38,7 +38,7 @@ class Classifier(Detector):
     """Knows only the kinds of attack that it was shown, and never sees the process."""
 
     name = "classifier"
-    floors: ClassVar = {"classifier": 0.0}
+    floors: ClassVar = {"classifier": 1.0}
 
     def __init__(self, model: Model, extractor: Extractor) -> None:
         super().__init__(model, extractor)
@@ -51,7 +51,7 @@ class Classifier(Detector):
 
 
 def score_classes(measure: str, features: Features, evidence: Array) -> Scores:
-    """Score each row by the log-odds of attack, from `[distinct row, class]` log-evidence."""
+    """Score each row as -log P(normal), from `[distinct row, class]` log-evidence."""
     attacks = evidence[:, NORMAL + 1 :]
     label = attacks.argmax(1) + NORMAL + 1
     odds = np.logaddexp.reduce(attacks, axis=1) - evidence[:, NORMAL]
@@ -59,7 +59,7 @@ def score_classes(measure: str, features: Features, evidence: Array) -> Scores:
     def expected(row: int) -> str:
         return f"normal traffic, but this resembles a {CLASSES[label[row]]}"
 
-    return score_rows(measure, features, odds, label, expected)
+    return score_rows(measure, features, np.logaddexp(0, odds), label, expected)
 
 
 def score_rows(

@@ -3,33 +3,42 @@
 from collections.abc import Callable, Iterable
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from stillwell.core.batches import Array
+from stillwell.core.jit import kernel
 from stillwell.core.state import Stateful
 from stillwell.core.terms import NO_UNIT
 from stillwell.detectors.contract import Reason, Scores
 from stillwell.detectors.subjects import of_devices
 from stillwell.features.extractor import Features
 
-TRAIL = 8  # windows with traffic
 MAX_EVIDENCE = 6.0  # nats from one window: a short capture cannot vouch for rarer than 1 in 400
+ALLOWANCE = 1.0  # nats a window that count for nothing
+RETENTION = 0.97
 
 
 class Trail(Stateful):
-    """Each device's evidence over its last `TRAIL` windows. One odd window is everyday life."""
+    """A leaky CUSUM of each device's evidence. One odd window is everyday life; a run is not."""
 
-    STATE = ("_recent",)
+    STATE = ("_total",)
 
     def __init__(self, devices: int) -> None:
-        self._recent = np.zeros((TRAIL - 1, devices), np.float32)
+        self._total = np.zeros(devices)
 
     def add(self, evidence: Array) -> Array:
-        if not len(evidence):
-            return evidence
-        joined = np.concatenate([self._recent, np.minimum(evidence, MAX_EVIDENCE)], dtype=np.float32)
-        self._recent[:] = joined[1 - TRAIL :]
-        return sliding_window_view(joined, TRAIL, axis=0).sum(axis=-1, dtype=np.float64)
+        """The totals, or zero in a window that adds nothing to its own."""
+        totals = np.array(evidence, np.float64, order="C")
+        _accumulate(totals, self._total)
+        return totals
+
+
+@kernel
+def _accumulate(evidence: Array, total: Array) -> None:
+    for window in range(len(evidence)):
+        for device in range(len(total)):
+            gain = min(evidence[window, device], MAX_EVIDENCE) - ALLOWANCE
+            total[device] = max(RETENTION * total[device] + gain, 0.0)
+            evidence[window, device] = total[device] if gain > 0 else 0.0
 
 
 def score_devices(

@@ -9,7 +9,7 @@ from stillwell.core.batches import Array
 from stillwell.core.model import Model
 from stillwell.detectors import kinds, phrases
 from stillwell.detectors.contract import Detector, Reason, Scores
-from stillwell.detectors.devices import TRAIL, Trail, score_devices
+from stillwell.detectors.devices import Trail, score_devices
 from stillwell.detectors.runtime import load_graph
 from stillwell.detectors.subjects import of_devices
 from stillwell.features import vectors
@@ -54,7 +54,7 @@ class Local(Detector):
         surprise = -np.take_along_axis(odds, symbol[windows].T[..., None], -1)[..., 0].T
         # Less the entropy, a device that is unpredictable by nature scores zero on average.
         evidence = (surprise + (np.exp(odds) * odds).sum(-1).T) * features.is_settled[windows, None]
-        score = self._trail.add(evidence) * (evidence > 1)
+        score = self._trail.add(evidence)
 
         def reason(window: int, device: int) -> Reason:
             odds = log_probabilities[device, window]
@@ -63,7 +63,7 @@ class Local(Detector):
             return Reason(
                 f"{name} had {seen}, a state with a chance of 1 in "
                 f"{np.exp(-odds[symbol[window, device]]):,.0f} after its last ones",
-                f"{expected}; several of its last {TRAIL} states were as unlikely",
+                f"{expected}; its recent states were unlikely too",
             )
 
         return score_devices("local.sequence", kinds.ODD_SEQUENCE, features, windows, score, reason)

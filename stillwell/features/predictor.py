@@ -21,7 +21,7 @@ class Predictors(NamedTuple):
 
     signal: Array
     source: Array  # [.., input]: the signal that each input is a view of, or MISSING
-    view: Array  # [.., input]
+    views: Array  # [.., input]: and which view
     bounds: Array  # [.., input, 2]: outside these, an input counts as missing
     mean: Array  # [.., input + 1]; the step comes last
     covariance: Array  # [.., input + 1, input + 1]
@@ -78,7 +78,7 @@ def _predict(
 ) -> None:
     inputs = model.source.shape[1]
     for row in range(len(model.signal)):
-        signal, source, view = model.signal[row], model.source[row], model.view[row]
+        signal, source, view = model.signal[row], model.source[row], model.views[row]
         bounds, mean, solved_for = model.bounds[row], model.mean[row], -1
         for window in range(views.shape[1]):
             before = views[BEFORE, window, signal]

@@ -1,6 +1,6 @@
 """One-second windows by packet time, each with its merged rows and accesses."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -36,6 +36,18 @@ class Windows:
 
     def __len__(self) -> int:
         return len(self.windows)
+
+    def where(self, is_chosen: Array) -> "Windows":
+        """Some of the windows. Each stretch of them starts a segment."""
+        windows, number = self.windows[is_chosen], np.cumsum(is_chosen) - 1
+        windows["fresh"] |= np.diff(is_chosen, prepend=False)[is_chosen]
+
+        def chosen(tally: Tally) -> Tally:
+            cells = tally.cells[is_chosen[tally.cells["window"]]]
+            cells["window"] = number[cells["window"]]
+            return _compact(tally.keys, cells)
+
+        return Windows(windows, chosen(self.rows), chosen(self.accesses), self.values)
 
     @classmethod
     def join(cls, batches: Sequence["Windows"]) -> "Windows":
@@ -93,6 +105,11 @@ class Windower(Stateful):
             close_window(self._tallies, True)
         return self._end_batch()
 
+    def run(self, source: Iterable[Traffic]) -> Iterator[Windows]:
+        for traffic in source:
+            yield from self.push(traffic)
+        yield from self.finish()
+
     def drain(self) -> Iterator[Windows]:
         tallies, progress = self._tallies, self._tallies.progress[0]
         closed = [progress[name] for name in ("window", "open_rows", "open_accesses", "open_values")]
@@ -120,11 +137,16 @@ class Windower(Stateful):
 def _extract(
     table: Table, key_type: np.dtype[np.void], cells: Array, windows: slice, values: slice
 ) -> Tally:
-    """A copy of some cells with just the keys that they use, numbered from zero."""
+    """A copy of some cells, numbered from the start of their batch."""
     cells = cells.view(np.uint8).copy().view(cells.dtype)
-    is_used = np.zeros(table.size[0], bool)
-    is_used[cells["key"]] = True
-    cells["key"] = (np.cumsum(is_used) - 1)[cells["key"]]
     cells["window"] -= windows.start
     cells["values"] -= values.start
-    return Tally(table.entries[: len(is_used)][is_used].view(key_type)[:, 0], cells)
+    return _compact(table.entries[: table.size[0]].view(key_type)[:, 0], cells)
+
+
+def _compact(keys: Array, cells: Array) -> Tally:
+    """Keep just the keys that `cells` use, and renumber them in place."""
+    is_used = np.zeros(len(keys), bool)
+    is_used[cells["key"]] = True
+    cells["key"] = (np.cumsum(is_used) - 1)[cells["key"]]
+    return Tally(keys.take(np.flatnonzero(is_used)), cells)

@@ -35,21 +35,18 @@ class Captures:
     in `warnings` if the file just ends early, and in `damage` otherwise.
     """
 
-    def __init__(
-        self, inputs: Sequence[Path], on_bytes: Callable[[int], None] = lambda _: None
-    ) -> None:
+    def __init__(self, inputs: Sequence[Path]) -> None:
         self.warnings: list[str] = []
         self.damage: list[str] = []
-        self._on_bytes = on_bytes
         dated = [found for path in inputs for found in self._expand(path)]
         self.paths = [path for _, path in sorted(dated, key=lambda found: found[0])]
         sizes = [path.stat().st_size if _is_file(path) else 0 for path in self.paths]
         self.total_bytes = sum(sizes) if all(sizes) else None
 
-    def __iter__(self) -> Iterator[Frames]:
+    def read(self, on_bytes: Callable[[int], None] = lambda _: None) -> Iterator[Frames]:
         for path in self.paths:
             try:
-                yield from _read(path, READ_BYTES, self._on_bytes)
+                yield from _read(path, READ_BYTES, on_bytes)
             except EOFError:
                 self.warnings.append(f"{_name(path)} is cut short; all whole packets were read")
             except (DamageError, zlib.error, gzip.BadGzipFile) as error:
@@ -70,6 +67,13 @@ class Captures:
             more = f" and {len(skipped) - 1} more" if len(skipped) > 1 else ""
             self.warnings.append(f"skipped {skipped[0]}{more} in {path}: not pcap or pcapng")
         return found
+
+
+def is_capture(path: Path) -> bool:
+    try:
+        return _is_file(path) and _first_time(path) < np.inf
+    except NotACaptureError:
+        return False
 
 
 def _is_file(path: Path) -> bool:

@@ -15,7 +15,6 @@ from stillwell.ingest.clock import DEFAULT_MAX_GAP_S
 
 class Settings(Strict):
     model: Path | None = None
-    alerts: Path | None = None
     detectors: tuple[str, ...] = tuple(DETECTORS)
     false_incidents_per_day: float = Field(default=1.0, gt=0)
     seed: int = Field(default=0, ge=0, lt=1 << 31)

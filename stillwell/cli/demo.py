@@ -1,0 +1,49 @@
+"""`stillwell demo`: the real `learn` and `detect`, on captures of the simulated plant."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+from stillwell.cli.detect import run_detect
+from stillwell.cli.learn import check_can_learn, run_learn
+from stillwell.cli.terminal import console, say, table
+from stillwell.core.errors import StillwellError
+from stillwell.lab import story
+from stillwell.lab.wire import write_pcap
+from stillwell.sensor.settings import Settings
+
+_MARKER = "README.txt"
+_ABOUT = """Made by `stillwell demo`, which overwrites this folder's files when it runs again.
+clean.pcap and attacked.pcap are simulated traffic. model/ was learned from the first, and
+alerts.json holds what `stillwell detect attacked.pcap -m model` finds in the second.
+"""
+
+
+def run_demo(folder: Path | None, settings: Settings) -> None:
+    check_can_learn()
+    if folder is None:
+        with tempfile.TemporaryDirectory(prefix="stillwell-demo.") as scratch:
+            _play(Path(scratch), settings)
+        say("Run `stillwell demo -o DIR` to keep the captures, the model and the alerts.")
+        return
+    folder.mkdir(parents=True, exist_ok=True)
+    marker = folder / _MARKER
+    if any(folder.iterdir()) and not (marker.is_file() and marker.read_bytes() == _ABOUT.encode()):
+        raise StillwellError(f"{folder} is not empty; choose a new folder for the demo")
+    marker.write_bytes(_ABOUT.encode())
+    _play(folder, settings)
+    say(f"The captures, the model and the alerts are in {folder}.")
+
+
+def _play(folder: Path, settings: Settings) -> None:
+    settings = settings.model_copy(update={"model": folder / "model"})
+    clean, attacked = folder / "clean.pcap", folder / "attacked.pcap"
+    say("Simulating a water plant: an HMI, four PLCs, eight tanks.")
+    runs = {clean: story.clean_run(settings.seed), attacked: story.attacked_run(settings.seed + 1)}
+    for path, frames in runs.items():
+        with path.open("wb") as file:
+            write_pcap(file, frames)
+    run_learn([clean], settings)
+    script = [(story.clock_time(event), event.label) for event in story.EVENTS]
+    console(sys.stdout).print("", table("Simulated attacks", ("Time (UTC)", "What"), script), "")
+    run_detect([attacked], folder / "alerts.json", None, settings, table_to=sys.stdout)

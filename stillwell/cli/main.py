@@ -1,0 +1,138 @@
+"""The command line. Each command imports its machinery when it runs, so `--help` is instant."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from stillwell.core.errors import StillwellError, printable
+
+app = typer.Typer(
+    help="Learn a water plant from its clean traffic, then report what departs from it.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Inputs = Annotated[
+    list[Path],
+    typer.Argument(
+        metavar="INPUT...",
+        help="pcap or pcapng files (gzipped or not), folders of them, or - for standard input.",
+    ),
+]
+Config = Annotated[
+    Path | None, typer.Option("--config", "-c", help="A stream.yaml. Flags override it.")
+]
+Seed = Annotated[int | None, typer.Option(help="The same seed and input give the same model.")]
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"stillwell {version('stillwell')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _common(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    # Our matrices are small, and idle BLAS threads would spin on the cores that decode packets.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+@app.command()
+def demo(
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="A folder to keep the captures, model and alerts in."),
+    ] = None,
+    seed: Seed = None,
+    config: Config = None,
+) -> None:
+    """Simulate a plant, learn it, attack it, and show the incidents."""
+    from stillwell.cli.demo import run_demo
+    from stillwell.sensor.settings import Settings
+
+    run_demo(output, Settings.load(config, seed=seed))
+
+
+@app.command()
+def inspect(
+    inputs: Inputs,
+    as_json: Annotated[bool, typer.Option("--json", help="Everything, as JSON.")] = False,
+    config: Config = None,
+) -> None:
+    """List the hosts, devices and conversations of a capture, and check its health."""
+    from stillwell.cli.inspect import run_inspect
+    from stillwell.sensor.settings import Settings
+
+    run_inspect(inputs, as_json, Settings.load(config))
+
+
+@app.command()
+def learn(
+    inputs: Inputs,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="The model folder to write.")
+    ] = None,
+    seed: Seed = None,
+    config: Config = None,
+) -> None:
+    """Learn a plant from clean traffic."""
+    from stillwell.cli.learn import run_learn
+    from stillwell.sensor.settings import Settings
+
+    run_learn(inputs, Settings.load(config, model=output, seed=seed))
+
+
+@app.command()
+def detect(
+    inputs: Inputs,
+    model: Annotated[
+        Path | None, typer.Option("--model", "-m", help="A model folder from `learn`.")
+    ] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="The EVE file to write, in place of standard output."),
+    ] = None,
+    detectors: Annotated[
+        str | None,
+        typer.Option(help="Some of rules, classifier, surrogate, local and global, with commas."),
+    ] = None,
+    windows: Annotated[
+        Path | None, typer.Option(help="A CSV file to write each window's votes to.")
+    ] = None,
+    config: Config = None,
+) -> None:
+    """Replay captures through the sensor, and write an EVE alert for each incident."""
+    from stillwell.cli.detect import run_detect
+    from stillwell.sensor.settings import Settings
+
+    run_detect(inputs, output, windows, Settings.load(config, model=model, detectors=detectors))
+
+
+def run(arguments: list[str]) -> int:
+    """Run one command. Returns the exit status."""
+    try:
+        status = app(arguments or ["--help"], prog_name="stillwell", standalone_mode=False)
+        sys.stdout.flush()
+        return status or 0
+    except StillwellError as error:
+        problem = str(error)
+    except typer.TyperException as error:
+        problem = f"{error.format_message().rstrip('.')}; see `stillwell --help`"
+    except OSError as error:
+        problem = ": ".join(map(str, filter(None, [error.filename, error.strerror or error])))
+    print(f"stillwell: {printable(problem)}", file=sys.stderr)
+    return 2
+
+
+def main() -> None:
+    sys.exit(run(sys.argv[1:]))

@@ -1,0 +1,92 @@
+"""Fitting the CRF on windows in which a device's state is swapped in from another time."""
+
+import numpy as np
+from scipy.optimize import minimize
+
+from stillwell.core.batches import Array
+from stillwell.detectors import chain
+from stillwell.detectors.crf import N_EDGE_WEIGHTS, N_FIELD_WEIGHTS, N_PARTNERS, Crf
+from stillwell.features.symbols import N_SYMBOLS
+
+PRIOR_COUNT = 0.5  # added to how often each pair of symbols was seen, and to how often chance would
+_SAMPLED_LABELS, _MAX_SAMPLES, _MAX_COUNTED = 200_000, 8000, 4096
+_SWAPPED_SHARE = 1 / 16
+_L2 = 1.0
+
+
+def fit_crf(symbols: Array, n_views: int, random: np.random.Generator) -> Crf:
+    information = _mutual_information(symbols[:: len(symbols) // _MAX_COUNTED + 1])
+    order = _chain_order(information)
+    partners = np.repeat(order[:, None], N_PARTNERS, axis=1)  # itself stands for nobody
+    partners[1:, 0], partners[:-1, 1] = order[:-1], order[1:]
+    agreement = np.zeros((*partners.shape, N_SYMBOLS, N_SYMBOLS), np.float32)
+    for position, device in enumerate(order):
+        ranked = np.argsort(-information[device], kind="stable")
+        others = ranked[~np.isin(ranked, partners[position])][: N_PARTNERS - 2]
+        partners[position, 2 : 2 + len(others)] = others
+        for slot, partner in enumerate(partners[position]):
+            if partner != device:
+                agreement[position, slot] = _agreement(symbols[:, device], symbols[:, partner], n_views)
+    crf = Crf(order, partners, agreement, np.zeros(N_FIELD_WEIGHTS + N_EDGE_WEIGHTS))
+    return crf._replace(weights=fit_weights(crf, *_swapped(symbols, random)))
+
+
+def _mutual_information(symbols: Array) -> Array:
+    windows, devices = symbols.shape
+    one_hot = np.eye(N_SYMBOLS, dtype=np.float32)[symbols].reshape(windows, -1)
+    used = np.flatnonzero(one_hot.any(axis=0))
+    one_hot, owner = one_hot[:, used], used // N_SYMBOLS
+    share = one_hot.mean(axis=0)
+    information = np.zeros((devices, devices))
+    for device in range(devices):
+        joint = one_hot[:, owner == device].T @ one_hot / windows
+        terms = joint * np.log((joint + 1e-12) / np.outer(share[owner == device], share))
+        information[device] = np.bincount(owner, terms.sum(axis=0))
+    np.fill_diagonal(information, -1)
+    return information
+
+
+def _chain_order(information: Array) -> Array:
+    """Grow the chain at whichever end has the closest relative left."""
+    order = [int(information.max(axis=1).argmax())]
+    while len(order) < len(information):
+        offers = information[[order[0], order[-1]]]
+        offers[:, order] = -np.inf
+        end, device = divmod(int(offers.argmax()), len(information))
+        order.insert(len(order) * end, device)
+    return np.array(order)
+
+
+def _agreement(own: Array, other: Array, n_views: int) -> Array:
+    """Pointwise mutual information. A pair that even chance would seldom show has little to say."""
+    counts = np.bincount(own * N_SYMBOLS + other, minlength=N_SYMBOLS**2) / n_views
+    counts = counts.reshape(N_SYMBOLS, N_SYMBOLS)
+    by_chance = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / counts.sum()
+    return np.log((counts + PRIOR_COUNT) / (by_chance + PRIOR_COUNT))
+
+
+def _swapped(symbols: Array, random: np.random.Generator) -> tuple[Array, Array]:
+    """Windows with some states from other windows, and which those are."""
+    count = min(_SAMPLED_LABELS // symbols.shape[1], _MAX_SAMPLES)
+    true, donor = symbols[random.integers(len(symbols), size=(2, count))]
+    shown = np.where(random.random(true.shape) < _SWAPPED_SHARE, donor, true)
+    return shown, shown != true
+
+
+def fit_weights(crf: Crf, symbols: Array, labels: Array) -> Array:
+    """Maximise the log-likelihood of `[window, device]` labels (the second paper's Eq. 14)."""
+    of_field, of_edge = (part.astype(np.float64) for part in crf.feature_functions(symbols))
+    labels = labels.T[crf.order]
+
+    def totals(is_one: Array, differs: Array) -> Array:
+        return np.concatenate([np.tensordot(is_one, of_field), np.tensordot(differs, of_edge)])
+
+    observed = totals(labels, labels[1:] != labels[:-1])
+
+    def loss(weights: Array) -> tuple[float, Array]:
+        field, edge = of_field @ weights[:N_FIELD_WEIGHTS], of_edge @ weights[N_FIELD_WEIGHTS:]
+        log_z, *expected = chain.expectations(field, edge)
+        value = log_z.sum() - observed @ weights + _L2 * weights @ weights / 2
+        return value, totals(*expected) - observed + _L2 * weights
+
+    return minimize(loss, crf.weights, jac=True, method="L-BFGS-B").x

@@ -1,0 +1,91 @@
+"""One pass over the clean traffic, keeping what `learn` needs of it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from stillwell.core.addresses import AddressBook
+from stillwell.core.batches import Array, Frames
+from stillwell.core.counters import new_counters
+from stillwell.core.errors import StillwellError
+from stillwell.core.terms import SECOND_NS
+from stillwell.features.windows import Windower, Windows
+from stillwell.ingest.decoder import Decoder
+
+MIN_SECONDS, MIN_BUSY_SECONDS = 60, 12
+# Tomorrow a burst of polls will straddle the window boundary in a way that it never did today.
+# Long recordings show that by themselves.
+OFFSETS_NS = (0, SECOND_NS // 3, 2 * SECOND_NS // 3)
+SHORT_WINDOWS, SHORT_VALUES = 7200, 1 << 21
+MAX_EXCERPTS, EXCERPT_FRAMES, EXCERPT_S = 32, 4000, 20
+
+
+@dataclass(frozen=True)
+class Recording:
+    views: list[Windows]  # the same traffic at each window offset; the first is the sensor's own
+    excerpts: list[Frames]
+    book: AddressBook
+    counters: Array
+
+
+class _Excerpts:
+    """The starts of evenly spaced stretches of the capture, however long it turns out to be."""
+
+    def __init__(self) -> None:
+        self._parts: dict[int, list[Frames]] = {}
+        self._stride, self._stretch, self._last = 1, -1, -1
+
+    def push(self, frames: Frames) -> None:
+        periods = frames.records["ts_ns"] // (EXCERPT_S * SECOND_NS)
+        bounds = [0, *np.flatnonzero(np.diff(periods)) + 1, len(periods)]
+        for start, end in pairwise(bounds):
+            self._stretch += periods[start] != self._last
+            self._last = periods[start]
+            if self._stretch % self._stride == 0:
+                parts = self._parts.setdefault(self._stretch, [])
+                room = EXCERPT_FRAMES - sum(len(part.records) for part in parts)
+                if room:
+                    parts.append(frames.take(slice(start, min(end, start + room))))
+            if len(self._parts) > MAX_EXCERPTS:
+                self._stride *= 2
+                self._parts = {n: p for n, p in self._parts.items() if n % self._stride == 0}
+
+    def finish(self) -> list[Frames]:
+        return [Frames.merge(parts) for parts in self._parts.values()]
+
+
+def record(source: Iterable[Frames], max_gap_s: int) -> Recording:
+    decoder, excerpts = Decoder(max_gap_s=max_gap_s), _Excerpts()
+    views: list[tuple[Windower, list[Windows]]] = [
+        (Windower(new_counters() if offset_ns else decoder.counters, offset_ns=offset_ns), [])
+        for offset_ns in OFFSETS_NS
+    ]
+    for traffic in decoder.run(source):
+        excerpts.push(traffic.frames)
+        for windower, batches in views:
+            batches += windower.push(traffic)
+        if len(views) > 1 and not _is_short(views[0][1]):
+            del views[1:]
+    for windower, batches in views:
+        batches += windower.finish()
+    if not _is_short(views[0][1]):
+        del views[1:]
+    joined = [Windows.join(batches) for _, batches in views]
+    return Recording(joined, excerpts.finish(), decoder.book, decoder.counters)
+
+
+def _is_short(batches: list[Windows]) -> bool:
+    values = sum(len(batch.values) for batch in batches)
+    return sum(map(len, batches)) <= SHORT_WINDOWS and values <= SHORT_VALUES
+
+
+def check_enough(recording: Recording) -> None:
+    packets = recording.views[0].windows["packets"]
+    seconds, busy = len(packets), np.count_nonzero(packets)
+    if seconds < MIN_SECONDS or busy < MIN_BUSY_SECONDS:
+        raise StillwellError(
+            f"too little traffic to learn from: {seconds} s, {busy} of them with packets; "
+            f"it takes at least {MIN_SECONDS} s, {MIN_BUSY_SECONDS} of them with packets"
+        )
