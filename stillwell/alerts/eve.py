@@ -22,7 +22,9 @@ def community_id(protocol: int, src_ip: str, src_port: int, dest_ip: str, dest_p
     '1:LQU9qZlK+B5F3KDmev6m5PMibrg='
     """
     ends = [(src_ip, src_port), (dest_ip, dest_port)]
-    (ip, port), (other_ip, other_port) = sorted((ipaddress.ip_address(a).packed, p) for a, p in ends)
+    (ip, port), (other_ip, other_port) = sorted(
+        (ipaddress.ip_address(a).packed, p) for a, p in ends
+    )
     flow = bytes(2) + ip + other_ip + struct.pack(">BxHH", protocol, port, other_port)
     return "1:" + base64.b64encode(hashlib.sha1(flow, usedforsecurity=False).digest()).decode()
 

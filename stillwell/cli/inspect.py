@@ -39,7 +39,12 @@ def _show(report: dict[str, Any]) -> None:
         for device in report["devices"]
     ]
     talks = [
-        (talk["client"], talk["server"], f"{talk['protocol']} {talk['port'] or ''}", talk["packets"])
+        (
+            talk["client"],
+            talk["server"],
+            f"{talk['protocol']} {talk['port'] or ''}",
+            talk["packets"],
+        )
         for talk in report["conversations"]
     ]
     counts = [

@@ -21,7 +21,9 @@ _BLIND_SPOTS = {
 
 
 @contextmanager
-def reading(captures: Captures, title: str, needs_packets: bool = True) -> Iterator[Iterator[Frames]]:
+def reading(
+    captures: Captures, title: str, needs_packets: bool = True
+) -> Iterator[Iterator[Frames]]:
     """The frames, behind a progress bar. Input that cannot be read at all fails on entry."""
     with progress_bar(title, captures.total_bytes) as bar:
         batches = captures.read(bar.advance)

@@ -26,7 +26,7 @@ def say(message: str) -> None:
     print(printable(message), file=sys.stderr)
 
 
-class Bar(event.Listener):
+class Bar(event.Listener):  # type: ignore[misc]
     """A progress bar on standard error, if that is a terminal."""
 
     def __init__(self, progress: Progress, title: str, total: float | None) -> None:

@@ -52,7 +52,7 @@ def mac_text(mac: int) -> str:
 
 
 def is_group_mac(mac: Array) -> Array:
-    return (mac >> 40) & 1 == 1  # type: ignore[no-any-return]
+    return (mac >> 40) & 1 == 1
 
 
 def is_group(host: Array) -> Array:

@@ -148,7 +148,11 @@ class Baseline(Strict):
                 lines.append(f"{name}:" if value else f"{name}: []")
                 for entry in value:
                     text = yaml.dump(
-                        entry, Dumper=dumper, default_flow_style=True, sort_keys=False, width=1 << 20
+                        entry,
+                        Dumper=dumper,
+                        default_flow_style=True,
+                        sort_keys=False,
+                        width=1 << 20,
                     )
                     lines.append(f"  - {text.strip()}")
         return "\n".join(lines) + "\n"

@@ -20,7 +20,7 @@ def record(**names_by_type: str) -> np.dtype[np.void]:
 
 NO_TIME = -1
 
-# `captured` bytes at `offset`, of `length` on the wire. The clock sets `fresh` on a segment's first.
+# `captured` bytes at `offset`, of `length` on the wire. `fresh` marks a segment's first.
 FRAME = record(i8="ts_ns offset", i4="captured length link fresh")
 
 # A packet's `status`. Only DECODED packets have the fields below it; the others just mark time.

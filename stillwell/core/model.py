@@ -44,9 +44,10 @@ class Model:
     arrays: dict[str, Array] = field(default_factory=dict)
     graphs: dict[str, bytes] = field(default_factory=dict)
 
-    def put(self, part: Any) -> None:
-        for name, array in part._asdict().items():
-            self.arrays[f"{type(part).__name__}.{name}"] = np.array(array, order="C")
+    def put(self, *parts: Any) -> None:
+        for part in parts:
+            for name, array in part._asdict().items():
+                self.arrays[f"{type(part).__name__}.{name}"] = np.array(array, order="C")
 
     def part(self, kind: type[Part]) -> Part:
         names: tuple[str, ...] = kind._fields  # type: ignore[attr-defined]
@@ -90,7 +91,9 @@ class Model:
     @classmethod
     def load(cls, folder: Path) -> "Model":
         if not (folder / MANIFEST).is_file():
-            problem = f"is not a model: it has no {MANIFEST}" if folder.exists() else "does not exist"
+            problem = (
+                f"is not a model: it has no {MANIFEST}" if folder.exists() else "does not exist"
+            )
             raise StillwellError(f"{folder} {problem}; make one with `stillwell learn`")
         manifest = _read_manifest(folder)
         for name in (*manifest.checksums, BASELINE):

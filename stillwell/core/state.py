@@ -15,7 +15,7 @@ class Stateful:
     STATE: ClassVar[tuple[str, ...]] = ()
 
     def snapshot(self) -> dict[str, Array]:
-        state = {}
+        state: dict[str, Array] = {}
         for path, part in self._parts():
             if isinstance(part, Stateful):
                 state |= {f"{path}.{name}": array for name, array in part.snapshot().items()}

@@ -10,10 +10,9 @@ from stillwell.core.jit import helper, kernel
 MISSING = -1
 WAYS = 8  # a cache looks for a tag in this many slots: one cache line
 _ODD = 0x2545F4914F6CDD1D
-_MAX_KEY_WIDTH = 16
 
 # Secret multipliers keep crafted traffic from piling up in one slot. Results never depend on them.
-_SALT = np.random.default_rng().integers(1 << 62, size=_MAX_KEY_WIDTH) * 2 + 1
+_SECRETS = np.random.default_rng()
 
 
 @helper
@@ -35,7 +34,8 @@ class Table(NamedTuple):
     def empty(cls, capacity: int, width: int) -> "Table":
         slots = np.zeros(2 << max(capacity, 1).bit_length(), np.int32)
         entries = np.zeros((capacity, width), np.int64)
-        return cls(slots, entries, np.zeros(1, np.int64), _SALT.copy())
+        salt = _SECRETS.integers(1 << 62, size=width) * 2 + 1
+        return cls(slots, entries, np.zeros(1, np.int64), salt)
 
     def clear(self) -> None:
         self.slots[:] = 0
@@ -94,7 +94,7 @@ class Index:
 
     >>> index = Index(np.array([7, 7, 9]), np.array([1, 1, 2]))
     >>> index.numbers.tolist(), index.find(np.array([9, 9]), 2).tolist()
-    ([0, 0, 1], [1, 1])
+    ([0, 0, 1], [2, 2])
     """
 
     def __init__(self, *columns: Array | int) -> None:

@@ -1,4 +1,4 @@
-"""The `global` detector: the device that contradicts the others (the second paper's Eq. 2, 12-15)."""
+"""The `global` detector: the device that contradicts the rest (second paper, Eq. 2, 12-15)."""
 
 from collections.abc import Iterator
 from typing import ClassVar, NamedTuple
@@ -9,7 +9,7 @@ from stillwell.core.batches import Array
 from stillwell.core.model import Model
 from stillwell.detectors import chain, kinds, phrases
 from stillwell.detectors.contract import Detector, Reason, Scores
-from stillwell.detectors.devices import Trail, score_devices
+from stillwell.detectors.devices import Trail, contrast, score_devices
 from stillwell.features.extractor import Extractor, Features
 
 N_PARTNERS = 4  # a device's two neighbours in the chain, then the two others that tell most of it
@@ -36,7 +36,13 @@ class Crf(NamedTuple):
         agreements = self.agreements(symbols)
         before, after = agreements[:, 0], agreements[:, 1]
         one = np.ones_like(before)
-        field = [one, before + after, agreements[:, 2:].sum(1), agreements.min(1), agreements.max(1)]
+        field = [
+            one,
+            before + after,
+            agreements[:, 2:].sum(1),
+            agreements.min(1),
+            agreements.max(1),
+        ]
         return np.stack(field, -1), np.stack([one[1:], after[:-1] + before[1:]], -1)
 
     def potentials(self, symbols: Array) -> tuple[Array, Array]:
@@ -65,20 +71,20 @@ class Global(Detector):
         score = self._trail.add(evidence) * chain.viterbi(*potentials)[position].T
 
         def reason(window: int, device: int) -> Reason:
-            agreements = crf.agreements(symbols[window, None])[position[device], :, 0]
-            partner = crf.partners[position[device], agreements.argmin()]
+            at = position[device]
+            slot = crf.agreements(symbols[window, None])[at, :, 0].argmin()
+            partner = crf.partners[at, slot]
+            fitting = crf.agreement[at, slot, :, symbols[window, partner]].argmax()
+            seen, expected = contrast(features, window, device, int(fitting))
             name, other = (
-                phrases.device(self.known.book, self.layout.devices[one]) for one in (device, partner)
+                phrases.device(self.known.book, self.layout.devices[one])
+                for one in (device, partner)
             )
-            packets = features.traffic[window, [device, partner], :2].sum(axis=1)
-            return Reason(
-                f"the state of {name} ({phrases.counted(packets[0], 'packet')} in 1 s) does not go "
-                f"with that of {other} ({phrases.counted(packets[1], 'packet')})",
-                f"{name} in step with {other}; together these states are "
-                f"{np.exp(-agreements.min()):,.0f} times rarer than chance",
-            )
+            return Reason(f"{name} had {seen}", f"{expected}, given the state of {other}")
 
         def partners(device: int) -> Array:
             return crf.partners[position[device]]
 
-        yield score_devices("global", kinds.CONTRADICTION, features, windows, score, reason, partners)
+        yield score_devices(
+            "global", kinds.CONTRADICTION, features, windows, score, reason, partners
+        )

@@ -8,9 +8,12 @@ from stillwell.core.batches import Array
 from stillwell.core.jit import kernel
 from stillwell.core.state import Stateful
 from stillwell.core.terms import NO_UNIT
+from stillwell.detectors import phrases
 from stillwell.detectors.contract import Reason, Scores
 from stillwell.detectors.subjects import of_devices
+from stillwell.features import vectors
 from stillwell.features.extractor import Features
+from stillwell.features.symbols import N_TRAFFIC
 
 MAX_EVIDENCE = 6.0  # nats from one window: a short capture cannot vouch for rarer than 1 in 400
 ALLOWANCE = 1.0  # nats a window that count for nothing
@@ -68,4 +71,26 @@ def score_devices(
         lambda items: of_devices(features, kind, windows[items // count], devices[items % count]),
         lambda item: reason(windows[item // count], item % count),
         related,
+    )
+
+
+def contrast(features: Features, window: int, device: int, cluster: int) -> Reason:
+    """The column in which a device's vector differs most from a cluster's centre."""
+    assert features.extractor.coding
+    scaling, codebook = features.extractor.coding
+    centre = codebook.centres[device, cluster]
+    vector = scaling.vectors(features.traffic[window, None], features.values[window, None])
+    column = int(np.nanargmax(np.abs(vector[0, device] - centre)))
+    if column < N_TRAFFIC:
+        name = list(vectors.COLUMNS)[column]
+        usual = max(np.expm1(centre[column] / vectors.WEIGHTS[column]), 0)
+        seen = features.traffic[window, device, column]
+        return Reason(f"{seen:,.0f} {name}", f"about {usual:,.0f} {name}")
+    slot = (device, column - N_TRAFFIC)
+    signal = features.extractor.signals[scaling.signal[slot]]
+    usual = scaling.low[slot] + scaling.span[slot] * centre[column] / scaling.weight[slot]
+    seen = phrases.value(signal["space"], features.values[window, scaling.signal[slot]])
+    return Reason(
+        f"{phrases.points(signal['space'], signal['address'])} at {seen}",
+        f"about {phrases.value(signal['space'], round(usual))}",
     )

@@ -1,7 +1,7 @@
 """The `local` detector: each device against its own past (the second paper's Eq. 1)."""
 
 from collections.abc import Iterator
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -9,15 +9,18 @@ from stillwell.core.batches import Array
 from stillwell.core.model import Model
 from stillwell.detectors import kinds, phrases
 from stillwell.detectors.contract import Detector, Reason, Scores
-from stillwell.detectors.devices import Trail, score_devices
+from stillwell.detectors.devices import Trail, contrast, score_devices
 from stillwell.detectors.runtime import load_graph
 from stillwell.detectors.subjects import of_devices
-from stillwell.features import vectors
-from stillwell.features.extractor import Extractor, Features
+from stillwell.features.extractor import Extractor, Features, run_lengths
 from stillwell.features.predictor import Predictors, predict
-from stillwell.features.symbols import N_TRAFFIC, RARE, Codebook
+from stillwell.features.symbols import RARE
 
 HIDDEN = 16
+
+
+class Visits(NamedTuple):
+    times: Array  # [device, symbol]: how often each device entered each state while learning
 
 
 class Local(Detector):
@@ -28,15 +31,16 @@ class Local(Detector):
 
     name = "local"
     floors: ClassVar = {"local.sequence": 20.0, "local.volume": 1.5, "local.value": 3.0}
-    STATE = ("_hidden", "_previous", "_trail")
+    STATE = ("_hidden", "_previous", "_stayed", "_trail")
 
     def __init__(self, model: Model, extractor: Extractor) -> None:
         super().__init__(model, extractor)
-        self._codebook, self._predictors = model.part(Codebook), model.part(Predictors)
+        self._predictors = model.part(Predictors)
         self._run = load_graph(model.graphs["gru"], "log_probabilities", "next_hidden")
         devices = len(self.layout.devices)
         self._hidden = np.zeros((devices, 1, HIDDEN), np.float32)
         self._previous = np.full((1, devices), RARE, np.int64)
+        self._stayed, self._visits = np.zeros(devices, np.int64), model.part(Visits).times
         self._trail = Trail(devices)
 
     def score(self, features: Features) -> Iterator[Scores]:
@@ -46,24 +50,30 @@ class Local(Detector):
 
     def _sequence(self, features: Features) -> Scores:
         symbol = features.symbols.symbol
-        previous = np.concatenate([self._previous, symbol[:-1]]).T.copy()
-        log_probabilities, self._hidden[:] = self._run(previous=previous, hidden=self._hidden)
+        previous = np.concatenate([self._previous, symbol[:-1]])
         self._previous[:] = symbol[-1]
+        log_probabilities, self._hidden[:] = self._run(
+            previous=previous.T.copy(), hidden=self._hidden
+        )
         windows = np.flatnonzero(features.is_telling)
         odds = log_probabilities[:, windows]
-        surprise = -np.take_along_axis(odds, symbol[windows].T[..., None], -1)[..., 0].T
+        chance = np.exp(np.take_along_axis(odds, symbol[windows].T[..., None], -1)[..., 0].T)
+        # A few visits cannot show how long a state may last, whatever the GRU made of them.
+        stayed = run_lengths(symbol == previous, self._stayed)[windows]
+        visits = self._visits[np.arange(len(self._visits)), symbol[windows]]
+        chance = np.maximum(chance, stayed / (stayed + visits + 1))
         # Less the entropy, a device that is unpredictable by nature scores zero on average.
-        evidence = (surprise + (np.exp(odds) * odds).sum(-1).T) * features.is_settled[windows, None]
+        entropy = -np.einsum("dws,dws->wd", np.exp(odds), odds)
+        evidence = (-np.log(chance + 1e-30) - entropy) * features.is_settled[windows, None]
         score = self._trail.add(evidence)
 
         def reason(window: int, device: int) -> Reason:
             odds = log_probabilities[device, window]
             name = phrases.device(self.known.book, self.layout.devices[device])
-            seen, expected = self._contrast(features, window, device, odds[:RARE].argmax())
+            seen, expected = contrast(features, window, device, odds[:RARE].argmax())
             return Reason(
-                f"{name} had {seen}, a state with a chance of 1 in "
-                f"{np.exp(-odds[symbol[window, device]]):,.0f} after its last ones",
-                f"{expected}; its recent states were unlikely too",
+                f"{name} had {seen}, the latest in a run of unlikely states",
+                f"{expected}, given its last states",
             )
 
         return score_devices("local.sequence", kinds.ODD_SEQUENCE, features, windows, score, reason)
@@ -74,31 +84,11 @@ class Local(Detector):
         def reason(window: int, device: int) -> Reason:
             name = phrases.device(self.known.book, self.layout.devices[device])
             nearest = features.symbols.nearest[window, device]
-            seen, expected = self._contrast(features, window, device, nearest)
+            seen, expected = contrast(features, window, device, nearest)
             return Reason(f"{name} had {seen} in 1 s", expected)
 
         score = features.symbols.excess[windows]
         return score_devices("local.volume", kinds.ODD_VOLUME, features, windows, score, reason)
-
-    def _contrast(self, features: Features, window: int, device: int, cluster: int) -> Reason:
-        """The column in which a device's vector differs most from a cluster's centre."""
-        assert features.extractor.coding
-        scaling, centre = features.extractor.coding[0], self._codebook.centres[device, cluster]
-        vector = scaling.vectors(features.traffic[window, None], features.values[window, None])
-        column = int(np.nanargmax(np.abs(vector[0, device] - centre)))
-        if column < N_TRAFFIC:
-            name = list(vectors.COLUMNS)[column]
-            usual = max(np.expm1(centre[column] / vectors.WEIGHTS[column]), 0)
-            seen = features.traffic[window, device, column]
-            return Reason(f"{seen:,.0f} {name}", f"about {usual:,.0f} {name}")
-        slot = (device, column - N_TRAFFIC)
-        signal = features.extractor.signals[scaling.signal[slot]]
-        usual = scaling.low[slot] + scaling.span[slot] * centre[column] / scaling.weight[slot]
-        seen = phrases.value(signal["space"], features.values[window, scaling.signal[slot]])
-        return Reason(
-            f"{phrases.points(signal['space'], signal['address'])} at {seen}",
-            f"about {phrases.value(signal['space'], round(usual))}",
-        )
 
     def _values(self, features: Features) -> Scores:
         predictors, signals = self._predictors, features.extractor.signals
@@ -114,7 +104,7 @@ class Local(Detector):
             give = abs(seen[at] - expected[at]) / surprise[at]
             return Reason(
                 f"{phrases.signal(self.known.book, signal)} read {phrases.number(seen[at])}",
-                f"{expected[at]:.0f}, give or take {give:.0f}, from its history and related signals",
+                f"{expected[at]:.0f}, give or take {give:.0f}, from its past and related signals",
             )
 
         def related(item: int) -> list[int]:

@@ -43,21 +43,26 @@ _FIRST_ID, _FIRST_MODEL_NUMBER = 1_900_000, 100
 def _kind(number: int, severity: int, scope: Scope, text: str, *techniques: str) -> int:
     category, signature = text.split(": ")
     is_model = number > _FIRST_MODEL_NUMBER
-    KINDS.append(Kind(_FIRST_ID + number, severity, scope, category, signature, techniques, is_model))
+    KINDS.append(
+        Kind(_FIRST_ID + number, severity, scope, category, signature, techniques, is_model)
+    )
     return len(KINDS) - 1
 
 
 _POINT, _PAIR, _ACTOR, _DEVICE, _PROCESS = Scope
 
-# fmt: off
-ROGUE_WRITE = _kind(1, 1, _POINT, "Unauthorized command: Write from a host that never wrote", *_COMMAND)
+ROGUE_WRITE = _kind(
+    1, 1, _POINT, "Unauthorized command: Write from a host that never wrote", *_COMMAND
+)
 NEW_WRITE = _kind(2, 1, _POINT, "Unauthorized command: Write to a new target", *_COMMAND)
 WILD_WRITE = _kind(3, 1, _POINT, "Unauthorized command: Value written out of range", "T0836")
 NEW_CONTROL = _kind(4, 1, _POINT, "Unauthorized command: Restart or mode change", "T0816")
 SPOOF = _kind(5, 1, _ACTOR, "Man in the middle: Address used by another MAC", "T0830")
 SCAN = _kind(6, 2, _ACTOR, "Reconnaissance: Scan", "T0846")
 FLOOD = _kind(7, 2, _PAIR, "Denial of service: Flood", "T0814")
-ROGUE_READ = _kind(8, 2, _PAIR, "Reconnaissance: Read from a host that never polled", "T0848", "T0861")
+ROGUE_READ = _kind(
+    8, 2, _PAIR, "Reconnaissance: Read from a host that never polled", "T0848", "T0861"
+)
 NEW_READ = _kind(9, 2, _PAIR, "Reconnaissance: Read of new addresses", "T0861")
 NEW_FUNCTION = _kind(10, 2, _PAIR, "Reconnaissance: New function", "T0846")
 BAD_MESSAGE = _kind(11, 2, _PAIR, "Protocol violation: Malformed message")
@@ -77,7 +82,6 @@ ODD_VALUE = _kind(107, 2, _PROCESS, "Process anomaly: Value far from its predict
 ODD_VOLUME = _kind(108, 2, _DEVICE, "Device anomaly: Traffic far above any learned state")
 ODD_SEQUENCE = _kind(109, 2, _DEVICE, "Device anomaly: States in an unlikely order")
 CONTRADICTION = _kind(110, 2, _DEVICE, "Device anomaly: State contradicts the other devices")
-# fmt: on
 
 # After these, odd values are a consequence rather than news.
 ALTERS_PROCESS = (ROGUE_WRITE, NEW_WRITE, WILD_WRITE, NEW_CONTROL, SPOOF, LIKE_WRITE, LIKE_MITM)

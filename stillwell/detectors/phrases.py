@@ -75,7 +75,9 @@ def access(features: Features, cell_number: int) -> str:
     key = keys[cell["key"]]
     client, target = book.text(key["client"]), device(book, key)
     if key["address"] == NO_ADDRESS or key["action"] not in (READ, WRITE):
-        what = {CONTROL: "a restart or mode change", WRITE: "a write"}.get(key["action"], "a request")
+        what = {CONTROL: "a restart or mode change", WRITE: "a write"}.get(
+            key["action"], "a request"
+        )
         function = f"{APPS[key['app']].capitalize()} function {key['function']}"
         return f"{client} sent {what} ({function}) to {target}"
     target = f"{points(key['space'], key['address'], key['count'])} of {target}"
@@ -96,5 +98,7 @@ def conversation(features: Features, cell_number: int) -> str:
     client, server = book.text(standing.client[key]), book.text(standing.server[key])
     if row["protocol"] == ARP and row["to_server"]:
         return f"{client} asked for {server} by ARP"
-    packets = counted(sums.packets[sums.index.numbers[cell_number]], "packet")
-    return f"{client} talked to {server} on {service(row['protocol'], row['port'])} ({packets} in 1 s)"
+    packets = counted(sums.packets[sums.cells.numbers[cell_number]], "packet")
+    return (
+        f"{client} talked to {server} on {service(row['protocol'], row['port'])} ({packets} in 1 s)"
+    )

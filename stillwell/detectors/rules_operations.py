@@ -27,9 +27,13 @@ def check_operations(features: Features) -> Iterator[Scores]:
     known, accesses = features.extractor.known, features.windows.accesses
     keys = accesses.keys
     # The response to a write shows that it happened, even if the request was not captured.
-    is_act = (keys["outcome"] == REQUEST) | ((keys["outcome"] == UNPAIRED) & (keys["action"] == WRITE))
+    is_act = (keys["outcome"] == REQUEST) | (
+        (keys["outcome"] == UNPAIRED) & (keys["action"] == WRITE)
+    )
     talk = known.conversation(keys["client"], keys["server"], np.full(len(keys), TCP), keys["port"])
-    is_bad = (keys["outcome"] == MALFORMED) & ~pick(known.conversations["malformed"] == 1, talk, False)
+    is_bad = (keys["outcome"] == MALFORMED) & ~pick(
+        known.conversations["malformed"] == 1, talk, False
+    )
     found = accesses.cells_of((is_act & ~known.permits(keys)) | is_bad)
     if not len(found):
         return

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from stillwell.core.addresses import MAC, mac_text
-from stillwell.core.batches import Array
+from stillwell.core.batches import Record
 from stillwell.core.terms import ARP
 from stillwell.detectors import kinds, phrases
 from stillwell.detectors.contract import Reason, Scores, certain
@@ -34,7 +34,7 @@ def check_conversations(features: Features) -> Iterator[Scores]:
         [kinds.SCAN, kinds.FLOOD, kinds.UPKEEP, kinds.NEW_HOST],
         kinds.NEW_CONVERSATION,
     )
-    flags = of_rows(features, kind, sums.index.first[found])
+    flags = of_rows(features, kind, sums.cells.first[found])
     is_stranger_answering = (kind == kinds.NEW_HOST) & standing.is_client_known[key]
     answering = flags[is_stranger_answering]
     flags["actor"][is_stranger_answering] = answering["target"]
@@ -46,10 +46,10 @@ def check_conversations(features: Features) -> Iterator[Scores]:
     yield certain("rules", sums.window[found], flags, reason)
 
 
-def _conversation_reason(features: Features, flag: Array, entry: int) -> Reason:
+def _conversation_reason(features: Features, flag: Record, entry: int) -> Reason:
     known, sums = features.extractor.known, features.sums
     actor, target = known.book.text(flag["actor"]), known.book.text(flag["target"])
-    observed = phrases.conversation(features, sums.index.first[entry])
+    observed = phrases.conversation(features, sums.cells.first[entry])
     talks = known.conversations
     peers = phrases.listing(
         f"{known.book.text(talk['server'])} on {phrases.service(talk['protocol'], talk['port'])}"

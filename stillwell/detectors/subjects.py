@@ -16,11 +16,11 @@ def of_rows(features: Features, kind: Array | int, cell_numbers: Array) -> Array
     keys, cells = features.windows.rows
     standing, cells = features.standing, cells[cell_numbers]
     key = cells["key"]
-    is_crowd = features.sums.fan_in[features.sums.index.numbers[cell_numbers]] >= CROWD
+    is_crowd = features.sums.fan_in[features.sums.cells.numbers[cell_numbers]] >= CROWD
     return subjects(
         kind,
         cells["ts_ns"],
-        actor=np.where(is_crowd, MANY, standing.client[key]),
+        actor=np.where(is_crowd & ~standing.is_client_known[key], MANY, standing.client[key]),
         target=standing.server[key],
         protocol=keys["protocol"][key],
         client_port=cells["client_port"],

@@ -32,7 +32,11 @@ class SurrogateDetector(Detector):
         def expected(row: int) -> str:
             first, second = self._surrogate.unlikely_columns(rows[row], NORMAL)[:2]
             names = list(COLUMNS)
-            return f"packets like the learned ones; these differ in {names[first]} and {names[second]}"
+            return (
+                f"packets like the learned ones; these differ in {names[first]} and {names[second]}"
+            )
 
         novelty = -likelihoods.max(axis=1)
-        yield score_rows("surrogate.novelty", features, novelty, np.full(len(rows), NORMAL), expected)
+        yield score_rows(
+            "surrogate.novelty", features, novelty, np.full(len(rows), NORMAL), expected
+        )

@@ -105,7 +105,7 @@ def _recognise(host: Array, mac: Array, known: Known) -> tuple[Array, Array]:
 class Sums(NamedTuple):
     """Columns with an entry for each conversation in each window."""
 
-    index: Index  # groups the row cells into these entries
+    cells: Index  # groups the row cells into these entries
     window: Array
     key: Array  # the key of its first row
     packets: Array

@@ -37,7 +37,9 @@ class Extractor(Stateful):
         self.signals = _with_edits(layout.signals, known.signals)
         self.reader = Reader(self.signals)
         self.vectors = Vectors(layout.devices, known, self.is_accepted)
-        self._memory = Memory(np.pad(layout.stale_after, (0, len(self.signals) - len(layout.signals))))
+        self._memory = Memory(
+            np.pad(layout.stale_after, (0, len(self.signals) - len(layout.signals)))
+        )
         self._idle, self._steady = np.zeros((2, 1), np.int64)
 
     def extract(self, windows: Windows) -> "Features":
@@ -47,7 +49,9 @@ class Extractor(Stateful):
         steady = run_lengths(~is_blind & ~is_fresh, self._steady)
         readings = self.reader.of(windows)
         history = self._memory.of(is_fresh, readings)
-        return Features(self, windows, idle, is_blind, steady >= SETTLING_WINDOWS, readings, history)
+        return Features(
+            self, windows, idle, is_blind, steady >= SETTLING_WINDOWS, readings, history
+        )
 
 
 def _with_edits(learned: Array, listed: Array) -> Array:

@@ -135,4 +135,6 @@ class Known:
         """The one host that uses each MAC. A router's has many, and a stranger's none."""
         group = self.mac_index.group_of(mac)
         is_sole = pick(self.mac_index.sum(), group, 0) == 1
-        return np.where(is_sole, pick(self.bindings["host"][self.mac_index.first], group, 0), default)
+        return np.where(
+            is_sole, pick(self.bindings["host"][self.mac_index.first], group, 0), default
+        )

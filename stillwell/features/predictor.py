@@ -99,7 +99,7 @@ def _predict(
                     value = views[view[slot], window, source[slot]]
                     expected += solved[slot, inputs] * (value - mean[slot])
             seen = low if expected - low > high - expected else high
-            spread = np.sqrt(max(solved[inputs, inputs], 0.0))
+            spread = np.sqrt(abs(solved[inputs, inputs]))
             allowed = max(spread * model.tolerance[row], model.resolution[row])
             out.expected[window, row], out.seen[window, row] = expected, seen
             out.surprise[window, row] = abs(seen - expected) / allowed

@@ -72,7 +72,7 @@ class Rows(NamedTuple):
                 "fan-in": _octave(sums.fan_in),
             }
         )
-        codes = of_key[cells["key"]] + of_sum[sums.index.numbers]
+        codes = of_key[cells["key"]] + of_sum[sums.cells.numbers]
         codes += _pack({"count": _octave(cells["count"]) - 1})
         cell = rows.cells_of(standing.standing != ACCEPTED)
         codes = codes[cell]

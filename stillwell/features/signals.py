@@ -1,6 +1,6 @@
 """Register and coil values as a table of windows by signals. NaN is missing, which is not zero."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -40,7 +40,8 @@ def addressed(keys: Array) -> Array:
 
 
 @helper
-def signed(value: float) -> float:
+def signed(value: Any) -> Any:
+    """A 16-bit word, or an array of them, as two's complement."""
     return value - _WORD * (value >= _WORD // 2)
 
 
@@ -56,7 +57,9 @@ class Reader:
         first_columns = np.cumsum(keys["n_values"]) - keys["n_values"]
         order = windows.accesses.cells_of(keys["n_values"] > 0)
         order = order[np.argsort(cells["last_ns"][order], kind="stable")]
-        _spread(keys, cells, order, windows.values, columns, first_columns, self._is_signed, readings)
+        _spread(
+            keys, cells, order, windows.values, columns, first_columns, self._is_signed, readings
+        )
         return readings
 
 

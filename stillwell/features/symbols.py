@@ -64,7 +64,7 @@ class Symbols(NamedTuple):
 def _assign(vectors: Array, codebook: Codebook, out: Symbols) -> None:
     for window in range(len(vectors)):
         for device in range(vectors.shape[1]):
-            vector, least, nearest = vectors[window, device], np.inf, 0
+            vector, least, nearest = vectors[window, device], np.float32(np.inf), 0
             for cluster in range(codebook.n_clusters[device]):
                 centre, square = codebook.centres[device, cluster], np.float32(0)
                 for column in range(len(vector)):

@@ -1,6 +1,6 @@
 """The kernel that merges identical packets, and identical operations, within each window."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -54,9 +54,9 @@ class Tallies(NamedTuple):
         cells = BATCH_CELLS + MAX_CELLS
         tallies = cls(
             np.zeros(max_windows + 1, WINDOW),
-            Table.empty(cells, len(ROW)),
+            Table.empty(cells, ROW.itemsize // 8),
             np.zeros(cells, CELL),
-            Table.empty(cells, len(ACCESS)),
+            Table.empty(cells, ACCESS.itemsize // 8),
             np.zeros(cells, CELL),
             np.zeros((BATCH_VALUES + MAX_VALUES, 3)),
             np.zeros(1, PROGRESS),
@@ -79,7 +79,7 @@ def _start_cell(cell: Record, window: int, key: int, packet: Record) -> None:
 
 
 @helper
-def _row_key(packet: Record) -> tuple[int, ...]:
+def _row_key(packet: Record) -> tuple[Any, ...]:
     return (
         packet.src,
         packet.dst,
@@ -133,7 +133,7 @@ def _count_packet(packet: Record, tallies: Tallies, familiar: Familiar, counters
 
 
 @helper
-def _access_key(packet: Record, operation: Record) -> tuple[int, ...]:
+def _access_key(packet: Record, operation: Record) -> tuple[Any, ...]:
     return (
         packet.src if packet.to_server else packet.dst,
         packet.dst if packet.to_server else packet.src,

@@ -53,14 +53,14 @@ class Vectors:
         def either_end(amount: Array | None) -> Array:
             return grid.total(client, amount) + grid.total(server, amount)
 
-        asked = sums.index.sum(count * keys["to_server"][key])
+        asked = sums.cells.sum(count * keys["to_server"][key])
         answered = sums.packets - asked
         is_attempt = (keys["protocol"] == TCP) & (keys["flags"] & SYN != 0) & keys["to_server"]
         return [
             grid.total(client, asked) + grid.total(server, answered),
             grid.total(client, answered) + grid.total(server, asked),
-            either_end(sums.index.sum(count * keys["size"][key])),
-            either_end(sums.index.sum(count * is_attempt[key])),
+            either_end(sums.cells.sum(count * keys["size"][key])),
+            either_end(sums.cells.sum(count * is_attempt[key])),
             either_end(None),
             either_end(sums.packets * (standing.standing == NEW)[sums.key]),
         ]
@@ -68,7 +68,9 @@ class Vectors:
     def _operations(self, windows: Windows) -> list[Array]:
         keys, cells = windows.accesses
         protocol = np.full(len(keys), TCP)
-        conversation = self._known.conversation(keys["client"], keys["server"], protocol, keys["port"])
+        conversation = self._known.conversation(
+            keys["client"], keys["server"], protocol, keys["port"]
+        )
         is_counted = ~pick(self._is_accepted, conversation, False)
         grid = _Grid(len(windows), len(self._devices))
         places = [

@@ -112,7 +112,9 @@ class Windower(Stateful):
 
     def drain(self) -> Iterator[Windows]:
         tallies, progress = self._tallies, self._tallies.progress[0]
-        closed = [progress[name] for name in ("window", "open_rows", "open_accesses", "open_values")]
+        closed = [
+            progress[name] for name in ("window", "open_rows", "open_accesses", "open_values")
+        ]
         windows, rows, accesses, values = map(slice, self._sent, closed)
         self._sent[:] = closed
         if windows.stop > windows.start:

@@ -15,9 +15,9 @@ MAX_PENDING = 32
 TIMEOUT_NS = SECOND_NS // 4  # a client that waits this long to ask again has given up
 
 # `app` is the protocol that the content showed, and `expected` the one that the port suggests.
-# `sure` is set once the client is known for certain. Open requests are a ring: `pending` of them
-# from `oldest`. `lossy` says that a response may have been lost since the last pairing.
-FLOW = record(i8="client", i4="client_port rejected oldest pending", u1="app expected sure lossy")
+# Open requests are a ring: `pending` of them from `oldest`. `lossy` says that a response may have
+# been lost since the last pairing.
+FLOW = record(i8="client", i4="client_port rejected oldest pending", u1="app expected lossy")
 PENDING = record(i8="ts_ns", i4="transaction address count", u2="unit function")
 
 

@@ -10,7 +10,6 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 
@@ -167,7 +166,7 @@ def _reader_of(unzipped: gzip.GzipFile) -> Callable[[memoryview], int]:
 def _frames(name: str, read: Callable[[memoryview], int], read_bytes: int) -> Iterator[Frames]:
     buffer = np.empty(MAX_BLOCK_BYTES + read_bytes, np.uint8)
     records = np.zeros(BATCH_FRAMES, FRAME)
-    view = cast(memoryview, buffer.data)
+    view = buffer.data
     size = read(view[:read_bytes])
     reader = format_of(view[: min(size, 4)].tobytes())
     if reader is None:

@@ -83,7 +83,6 @@ def _open(flow: Record, sides: Array, packet: Record, to_server: bool, services:
     server, port = (packet.dst, packet.dst_port) if to_server else (packet.src, packet.src_port)
     known = find(services.table, (server, np.int64(TCP), np.int64(port)))
     flow.expected = max(app_on_port(port), services.apps[known] if known >= 0 else NO_APP)
-    flow.sure = packet.flags & SYN != 0
     flow.app = flow.rejected = flow.oldest = flow.pending = flow.lossy = 0
     for direction in range(2):
         sides[direction].started = sides[direction].lost = 0
@@ -97,7 +96,10 @@ def _is_from_client(packet: Record, flow: Record) -> bool:
 @helper
 def _follow_tcp(data: Array, packet: Record, state: Flows, services: Services, out: Output) -> None:
     progress = state.progress[0]
-    sender, receiver = mix(packet.src, packet.src_port << 40), mix(packet.dst, packet.dst_port << 40)
+    sender, receiver = (
+        mix(packet.src, packet.src_port << 40),
+        mix(packet.dst, packet.dst_port << 40),
+    )
     tag = mix(mix(progress.segment, min(sender, receiver)), max(sender, receiver))
     slot, is_new = claim(state.cache, tag, progress.packets)
     flow, sides = state.flows[slot], state.sides[slot]

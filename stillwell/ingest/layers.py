@@ -17,6 +17,7 @@ MAX_LAYERS = 24
 DONE, FRAGMENT, BROKEN, UNKNOWN_LINK = -1, -2, -3, -4
 _OVER_IP, _ANY_IP = 0x10000, 0x20000
 _IPV4, _IPV6, _ETHERNET, _MPLS = 0x0800, 0x86DD, 0x6558, 0x8847
+_REVERSE_ARP = 0x8035
 _VLAN_TAGS = (0x8100, 0x88A8, 0x9100)
 _ERSPAN_2, _ERSPAN_3 = 0x88BE, 0x22EB
 _IP_IN_IP, _IPV6_IN_IP, _GRE = 4, 41, 47
@@ -208,7 +209,7 @@ def peel(data: Array, frame: Record, packet: Record, seen: Ipv6Seen) -> int:
             layer, at = _ipv6(data, at, end, packet, seen)
         elif layer in _VLAN_TAGS or layer == _MPLS:
             layer, at = _shim(data, at, end, layer)
-        elif layer == ARP:
+        elif layer in (ARP, _REVERSE_ARP):
             layer, at = _arp(data, at, end, packet)
         else:
             layer, at = _without_ip(data, at, end, layer, packet)

@@ -27,13 +27,17 @@ def is_worth_reading(flow: Record) -> bool:
 
 @helper
 def _recognise(data: Array, at: int, end: int, packet: Record, flow: Record) -> int:
-    """`measure`, for a flow that only its content can identify. It may swap client and server."""
+    """`measure`, for a flow that only its content can identify.
+
+    It may swap client and server: a guess can be wrong, and some remote units dial their master.
+    """
     length = modbus.measure(data, at, end, True, False)
     if length in (NEED_MORE, INVALID) or at + length > end:
         return length
     if modbus.is_unmistakable(data, at, length, packet.to_server == 1):
         return length
-    if flow.sure or not modbus.is_unmistakable(data, at, length, packet.to_server == 0):
+    has_dialled = packet.to_server and packet.src_port == modbus.PORT and at + length == end
+    if not has_dialled and not modbus.is_unmistakable(data, at, length, packet.to_server == 0):
         return INVALID
     packet.to_server = 1 - packet.to_server
     flow.client = packet.src if packet.to_server else packet.dst
@@ -64,7 +68,9 @@ def cut(
         is_decoded = mode & HELD != 0 and marks[at] & DECODED_HERE != 0
         is_plausible = flow.app != NO_APP or flow.expected != NO_APP
         if is_plausible:
-            length = modbus.measure(data, at, end, packet.to_server == 1, hunting and not is_decoded)
+            length = modbus.measure(
+                data, at, end, packet.to_server == 1, hunting and not is_decoded
+            )
         else:
             length = _recognise(data, at, end, packet, flow)
         if length == INVALID:
@@ -76,7 +82,7 @@ def cut(
             continue
         if length == NEED_MORE or (at + length > end and not (mode & CUT and is_plausible)):
             break
-        hunting, flow.app, flow.sure = False, MODBUS, True
+        hunting, flow.app = False, MODBUS
         if not is_decoded:
             modbus.decode(data, at, min(at + length, end), packet, flow, requests, out)
         if mode & HELD:

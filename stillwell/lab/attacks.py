@@ -1,4 +1,4 @@
-"""Attacks as frames to lay over any plant's traffic. Their style and strength are drawn at random."""
+"""Attacks as frames to lay over any plant's traffic. Style and strength are drawn at random."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -77,6 +77,7 @@ def host_scan(scene: Scene) -> Attack:
     everyone = Node(scene.neighbours(len(times)), scene.server.mac if style else BROADCAST_MAC)
     if style == 0:
         return _attack([wire.arp(times, scene.attacker, everyone, ARP_REQUEST)])
+    everyone.ip[:, -2] ^= 1  # the next subnet, with the server standing in for its router
     if style == 1:
         return _attack([wire.ping(times, scene.attacker, everyone, 8)])
     ports = (scene.client_ports(len(times)), int(scene.random.choice(_PROBED_PORTS)))
@@ -130,8 +131,13 @@ def rogue_read(scene: Scene) -> Attack:
 
 def rogue_write(scene: Scene) -> Attack:
     times = scene.times(0.01, 20)
-    function, (address, value) = int(scene.random.choice(modbus.WRITES)), scene.random.integers(64, size=2)
-    return _speak(scene, times, modbus.writes(np.arange(len(times)), scene.unit, function, address, value))
+    function, (address, value) = (
+        int(scene.random.choice(modbus.WRITES)),
+        scene.random.integers(64, size=2),
+    )
+    return _speak(
+        scene, times, modbus.writes(np.arange(len(times)), scene.unit, function, address, value)
+    )
 
 
 def one_write(scene: Scene, function: int, address: int, value: int) -> Attack:
@@ -181,5 +187,7 @@ def _relayed(frames: Frames, scene: Scene) -> Frames:
     diverted, forwarded = frames.take(chosen), frames.take(chosen)
     forwarded.records["ts_ns"] += _REPLY_NS
     for copy, at in ((diverted, 0), (forwarded, 6)):
-        copy.data[copy.records["offset"][:, None] + at + np.arange(6)] = wire.big(scene.attacker.mac, 6)
+        copy.data[copy.records["offset"][:, None] + at + np.arange(6)] = wire.big(
+            scene.attacker.mac, 6
+        )
     return Frames.merge([Frames(frames.data, np.delete(records, chosen)), diverted, forwarded])

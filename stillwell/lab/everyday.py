@@ -14,7 +14,10 @@ def upkeep(scene: Scene) -> Attack:
     host, random, times = scene.attacker, scene.random, scene.times(0.5, 8)
     absent = Node(scene.neighbours(254)[random.integers(254)], BROADCAST_MAC)
     everyone = Node(np.full_like(host.ip, 255), BROADCAST_MAC)
-    port, size = int(random.choice([67, 123, 137, 138, 1900, 5353])), int(2 ** random.uniform(5, 10))
+    port, size = (
+        int(random.choice([67, 123, 137, 138, 1900, 5353])),
+        int(2 ** random.uniform(5, 10)),
+    )
     frames = [
         wire.arp(times, host, scene.server._replace(mac=BROADCAST_MAC), ARP_REQUEST),
         wire.arp(times + 1000, host, scene.client, ARP_REQUEST),

@@ -56,7 +56,9 @@ class Process:
             shown |= dict.fromkeys(transfer.actuators, is_running)
             moved = self._move(transfer.source, transfer.target, transfer.rate * is_running)
             if transfer.flow_sensor:
-                shown[transfer.flow_sensor] = moved and moved * FLOW_SCALE + _FLOW_NOISE * next(noise)
+                shown[transfer.flow_sensor] = moved and moved * FLOW_SCALE + _FLOW_NOISE * next(
+                    noise
+                )
         self._demand += (_DEMAND - self._demand) / 120 + 0.3 * next(noise)
         drawn = self._move("Tank_8", None, max(self._demand, 0))
         shown["Valv_22"] = self.levels["Tank_8"] > 0

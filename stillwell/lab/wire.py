@@ -102,7 +102,9 @@ def udp(ts_ns: Array, src: Node, dst: Node, ports: tuple[Numbers, Numbers], size
 
 
 def ping(ts_ns: Array, src: Node, dst: Node, size: int, is_reply: bool = False) -> Frames:
-    head = side_by_side(len(ts_ns), big(0 if is_reply else 8 << 24, 4), big(np.arange(len(ts_ns)), 4))
+    head = side_by_side(
+        len(ts_ns), big(0 if is_reply else 8 << 24, 4), big(np.arange(len(ts_ns)), 4)
+    )
     return _ip(ts_ns, src, dst, ICMP, head, Payloads.zeros(size))
 
 
@@ -122,7 +124,9 @@ class Connection:
     def open(self, ts_ns: int) -> list[Frames]:
         return self._signal(ts_ns, (SYN, SYN | ACK, ACK))
 
-    def close(self, ts_ns: int, flags: tuple[int, ...] = (FIN | ACK, FIN | ACK, ACK)) -> list[Frames]:
+    def close(
+        self, ts_ns: int, flags: tuple[int, ...] = (FIN | ACK, FIN | ACK, ACK)
+    ) -> list[Frames]:
         return self._signal(ts_ns, flags)
 
     def exchange(
@@ -150,7 +154,9 @@ class Connection:
         self, side: int, ts_ns: Array, flags: int, seq: Numbers, ack: Numbers, payloads: Payloads
     ) -> Frames:
         ports = (self._ports[side], self._ports[1 - side])
-        return tcp(ts_ns, self._nodes[side], self._nodes[1 - side], ports, flags, seq, ack, payloads)
+        return tcp(
+            ts_ns, self._nodes[side], self._nodes[1 - side], ports, flags, seq, ack, payloads
+        )
 
 
 def write_pcap(file: BinaryIO, batches: Iterable[Frames]) -> None:

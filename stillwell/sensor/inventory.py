@@ -56,7 +56,8 @@ class Inventory:
         self._bounds = [min(seconds), max(seconds)]
 
     def report(self) -> dict[str, Any]:
-        start, end = [datetime.fromtimestamp(s, UTC).isoformat() for s in self._bounds] or [None] * 2
+        times = [datetime.fromtimestamp(second, UTC).isoformat() for second in self._bounds]
+        start, end = times if times else (None, None)
         text = self._text
         return nested(self.counters) | {
             "start": start,
@@ -94,7 +95,9 @@ class Inventory:
         for (server, port, unit, app), messages in by_device.items():
             requests = [message for message in messages if message[3] == REQUEST]
             clients = {
-                name: list(dict.fromkeys(self._text(m[0]) for m in requests if ACTIONS[m[1]] == name))
+                name: list(
+                    dict.fromkeys(self._text(m[0]) for m in requests if ACTIONS[m[1]] == name)
+                )
                 for name in ACTIONS[1:]
             }
             devices.append(
@@ -105,7 +108,9 @@ class Inventory:
                     "app": APPS[app],
                     "functions": sorted({function for _, _, function, _, _ in messages}),
                     "requests": sum(count for *_, count in requests),
-                    "exceptions": sum(count for *_, outcome, count in messages if outcome == REFUSED),
+                    "exceptions": sum(
+                        count for *_, outcome, count in messages if outcome == REFUSED
+                    ),
                     "clients": clients,
                 }
             )

@@ -37,7 +37,9 @@ class _Mixture:
         self.weights = torch.full((len(seeds),), 1 / len(seeds), device=seeds.device)
 
     def _one_hot(self, rows: Tensor) -> Tensor:
-        return rows.new_zeros(len(rows), len(self.uniform)).scatter(1, rows + self.starts, 1).float()
+        return (
+            rows.new_zeros(len(rows), len(self.uniform)).scatter(1, rows + self.starts, 1).float()
+        )
 
     def update(self, rows: Tensor, weights: Tensor) -> None:
         """One step of expectation-maximisation."""
@@ -75,7 +77,7 @@ def evolve(
     sizes: list[int],
     classify: Callable[[Array], Array],
     seed: int,
-    settings: Evolution = Evolution(),  # noqa: B008
+    settings: Evolution = Evolution(),
 ) -> Surrogate:
     """`rows` hold categories, `sizes[c]` of them in column `c`; `classify` gives `[row, class]`."""
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -95,7 +97,9 @@ def evolve(
         for _ in range(settings.generations):
             population = mixture.sample(settings.population, random)
             fitness = torch.tensor(classify(population.cpu().numpy())[:, label], device=device)
-            fittest = population[fitness.argsort(descending=True, stable=True)[: settings.selection]]
+            fittest = population[
+                fitness.argsort(descending=True, stable=True)[: settings.selection]
+            ]
             evolved = share.new_full((len(fittest),), (1 - settings.real_share) / len(fittest))
             mixture.update(
                 torch.cat([real, fittest]), torch.cat([share * settings.real_share, evolved])
@@ -103,6 +107,10 @@ def evolve(
         mixtures.append(mixture)
     return Surrogate(
         torch.stack([mixture.weights for mixture in mixtures]).log().cpu().numpy(),
-        torch.stack([mixture.probabilities for mixture in mixtures]).log().permute(2, 0, 1).cpu().numpy(),
+        torch.stack([mixture.probabilities for mixture in mixtures])
+        .log()
+        .permute(2, 0, 1)
+        .cpu()
+        .numpy(),
         np.cumsum(sizes) - sizes,
     )

@@ -21,7 +21,9 @@ class Surrogate(NamedTuple):
     def unlikely_columns(self, row: Array, label: int) -> Array:
         """The columns in order of how badly they fit the class's best component."""
         component = self._by_component(row[None])[0, label].argmax()
-        return np.argsort(self.log_probabilities[self.starts + row, label, component], kind="stable")
+        return np.argsort(
+            self.log_probabilities[self.starts + row, label, component], kind="stable"
+        )
 
     def _by_component(self, rows: Array) -> Array:
         total = np.repeat(self.log_weights[None], len(rows), axis=0)

@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from stillwell.core.addresses import IPV4, AddressBook, is_group, is_group_mac, mac_text
+from stillwell.core.addresses import IPV4, AddressBook, is_group_mac, mac_text
 from stillwell.core.baseline import (
     ANY_HIGH_PORT,
     Baseline,
@@ -46,7 +46,9 @@ Names = Callable[[int], str]
 MAX_CONVERSATIONS = 50_000
 ROVING_PORTS = 8  # a pair that uses this many high ports picks them at random
 MIN_POLLS = 8
-UNSETTLED_SHARE = 0.1  # of writes to an address written just once: Good-Turing's chance of a new one
+UNSETTLED_SHARE = (
+    0.1  # of writes to an address written just once: Good-Turing's chance of a new one
+)
 
 
 def fit_baseline(windows: Windows, signals: Array, book: AddressBook) -> Baseline:
@@ -106,7 +108,9 @@ def _ports(client: Array, server: Array, keys: Array) -> Array:
     high = np.bincount(pair.numbers[services], keys["port"][services] >= 1024, len(pair))
     is_roving = (high >= ROVING_PORTS)[pair.numbers] & (keys["port"] >= 1024)
     with_operations = Index(pair.numbers[keys["action"] > 0], keys["port"][keys["action"] > 0])
-    return np.where(is_roving & ~with_operations.has(pair.numbers, keys["port"]), ANY_HIGH_PORT, keys["port"])
+    return np.where(
+        is_roving & ~with_operations.has(pair.numbers, keys["port"]), ANY_HIGH_PORT, keys["port"]
+    )
 
 
 def _conversations(windows: Windows, text: Names) -> list[Conversation]:
@@ -137,7 +141,9 @@ def _conversations(windows: Windows, text: Names) -> list[Conversation]:
     for number, answers in enumerate(_split(by_talk, when)):
         client, server, protocol, port = talk = tuple(talks[number].tolist())
         gaps, peak = _gaps(answers[answers >= 0], len(windows)), packets[number].max()
-        is_polled = len(gaps) > MIN_POLLS and gaps.max() <= 3 * np.median(gaps) + 2 and not upkeep[number]
+        is_polled = (
+            len(gaps) > MIN_POLLS and gaps.max() <= 3 * np.median(gaps) + 2 and not upkeep[number]
+        )
         found[talk] = Conversation(
             client=text(client),
             server=text(server),
@@ -145,7 +151,9 @@ def _conversations(windows: Windows, text: Names) -> list[Conversation]:
             port="high" if port == ANY_HIGH_PORT else port,
             app=apps.get((client, server, port, protocol), ""),
             # Traffic with no rhythm comes in bursts, and the largest is yet to be seen.
-            max_packets_per_s=3 * peak + 100 if is_polled else max(10 * peak, UNLEARNED_MAX_PACKETS),
+            max_packets_per_s=3 * peak + 100
+            if is_polled
+            else max(10 * peak, UNLEARNED_MAX_PACKETS),
             silent_after_s=_patience(gaps) if is_polled else None,
             malformed=(client, server, port, protocol) in malformed,
         )
@@ -176,5 +184,7 @@ def _operations(windows: Windows, text: Names) -> list[Operation]:
             addresses=format_spans(covered),
             settled=bool(settled),
         )
-        for (client, server, port, unit, action, function, space, settled), covered in sorted(spans.items())
+        for (client, server, port, unit, action, function, space, settled), covered in sorted(
+            spans.items()
+        )
     ]

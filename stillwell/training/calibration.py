@@ -28,7 +28,9 @@ def thresholds(held_out: Sequence[Peaks], false_incidents_per_day: float) -> dic
 
     Every flagged block is budgeted as an incident of its own, which errs on the quiet side.
     """
-    rate = min(AIM * false_incidents_per_day * BLOCK_WINDOWS / DAY_S, MAX_WINDOW_RATE) / len(DETECTORS)
+    rate = min(AIM * false_incidents_per_day * BLOCK_WINDOWS / DAY_S, MAX_WINDOW_RATE) / len(
+        DETECTORS
+    )
     found = {}
     for detector in DETECTORS.values():
         for measure, floor in detector.floors.items():

@@ -26,7 +26,9 @@ def fit_crf(symbols: Array, n_views: int, random: np.random.Generator) -> Crf:
         partners[position, 2 : 2 + len(others)] = others
         for slot, partner in enumerate(partners[position]):
             if partner != device:
-                agreement[position, slot] = _agreement(symbols[:, device], symbols[:, partner], n_views)
+                agreement[position, slot] = _agreement(
+                    symbols[:, device], symbols[:, partner], n_views
+                )
     crf = Crf(order, partners, agreement, np.zeros(N_FIELD_WEIGHTS + N_EDGE_WEIGHTS))
     return crf._replace(weights=fit_weights(crf, *_swapped(symbols, random)))
 
@@ -59,8 +61,10 @@ def _chain_order(information: Array) -> Array:
 
 def _agreement(own: Array, other: Array, n_views: int) -> Array:
     """Pointwise mutual information. A pair that even chance would seldom show has little to say."""
-    counts = np.bincount(own * N_SYMBOLS + other, minlength=N_SYMBOLS**2) / n_views
-    counts = counts.reshape(N_SYMBOLS, N_SYMBOLS)
+    counts = np.bincount(own * N_SYMBOLS + other, minlength=N_SYMBOLS**2).reshape(N_SYMBOLS, -1)
+    # A state that lasts a minute is one observation, not sixty.
+    changes = 1 + min(np.count_nonzero(np.diff(own)), np.count_nonzero(np.diff(other)))
+    counts = counts * min(changes / len(own), 1) / n_views
     by_chance = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / counts.sum()
     return np.log((counts + PRIOR_COUNT) / (by_chance + PRIOR_COUNT))
 

@@ -44,7 +44,9 @@ class Cast:
         talks = talks[np.isin(talks["client"] & FAMILY, (IPV4, IPV6))]
         if not len(talks):
             raise StillwellError("too little traffic to learn from: none of it is IP")
-        is_unicast = known.host_index.has(talks["server"]) & ~is_upkeep(*fields(talks, "protocol port"))
+        is_unicast = known.host_index.has(talks["server"]) & ~is_upkeep(
+            *fields(talks, "protocol port")
+        )
         worth = 0.01 + is_unicast * (1 + (talks["protocol"] == TCP) + 8 * (talks["app"] > 0))
         self._talks, self._odds = talks, worth / worth.sum()
 
@@ -58,7 +60,11 @@ class Cast:
         stranger.ip[-2:] = random.integers(1, 255, 2)
         attacker = self._node(random.choice(hosts)) if by_known_host and len(hosts) else stranger
         scene = Scene(attacker, client, server, start_ns, ATTACK_S, random)
-        return scene._replace(port=int(talk["port"])) if talk["protocol"] == TCP and talk["port"] > 0 else scene
+        return (
+            scene._replace(port=int(talk["port"]))
+            if talk["protocol"] == TCP and talk["port"] > 0
+            else scene
+        )
 
     def _node(self, host: int) -> Node:
         macs = self._known.bindings["mac"][self._known.bindings["host"] == host]
@@ -99,7 +105,9 @@ def _round(
 
     scene = cast.scene(start_ns, by_known_host=True)
     paced = excerpt.take(slice(None))
-    paced.records["ts_ns"] = times[0] + ((times - times[0]) / random.uniform(*_SPEEDS)).astype(np.int64)
+    paced.records["ts_ns"] = times[0] + ((times - times[0]) / random.uniform(*_SPEEDS)).astype(
+        np.int64
+    )
     harmless = features(paced, everyday.upkeep(scene), everyday.reconnections(scene))
     yield NORMAL, _rows(harmless, ~_is_telltale(harmless))
 
@@ -120,7 +128,7 @@ def _is_telltale(features: Features) -> Array:
     by_key = (standing.standing == NEW) | standing.is_spoofed | standing.is_diverted
     by_sum = (sums.packets >= sums.max_packets) | (sums.fan_out >= SCAN_FAN_OUT)
     key = features.windows.rows.cells["key"]
-    return (by_key | standing.is_new_function)[key] | by_sum[sums.index.numbers]
+    return (by_key | standing.is_new_function)[key] | by_sum[sums.cells.numbers]
 
 
 def _rows(features: Features, is_chosen: Array) -> Array:

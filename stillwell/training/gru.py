@@ -6,7 +6,7 @@ from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor
 
 from stillwell.core.batches import Array
-from stillwell.detectors.gru import HIDDEN
+from stillwell.detectors.gru import HIDDEN, Visits
 from stillwell.features.symbols import N_SYMBOLS
 
 _STEPS, _UNROLLED, _LEARNING_RATE, _SMOOTHING = 120, 24, 0.03, 0.002
@@ -43,11 +43,14 @@ class Grus(torch.nn.Module):
 
 
 def fit_grus(symbols: Array, seed: int) -> Grus:
-    """Truncated backpropagation along several streams, whose state carries on as the sensor's does."""
+    """Truncated backpropagation along streams whose state carries on, as the sensor's does."""
     random = torch.Generator().manual_seed(seed)
     sequences = torch.tensor(symbols.T)
     devices, length = sequences.shape
-    grus, streams = Grus(devices, random), min(max(_STREAMS_IN_ALL // devices, _MIN_STREAMS), _MAX_STREAMS)
+    grus, streams = (
+        Grus(devices, random),
+        min(max(_STREAMS_IN_ALL // devices, _MIN_STREAMS), _MAX_STREAMS),
+    )
     optimiser = torch.optim.AdamW(grus.parameters(), _LEARNING_RATE, weight_decay=0.05)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, _STEPS)
     position = torch.randint(length, (streams,), generator=random)
@@ -64,6 +67,13 @@ def fit_grus(symbols: Array, seed: int) -> Grus:
         schedule.step()
         position += _UNROLLED
     return grus
+
+
+def count_visits(symbols: Array, n_views: int) -> Visits:
+    is_entry = np.diff(symbols, axis=0, prepend=-1) != 0
+    count = np.zeros((symbols.shape[1], N_SYMBOLS))
+    np.add.at(count, (np.nonzero(is_entry)[1], symbols[is_entry]), 1 / n_views)
+    return Visits(count)
 
 
 def export(grus: Grus) -> bytes:
@@ -116,4 +126,6 @@ def export(grus: Grus) -> bytes:
         [numpy_helper.from_array(array, name) for name, array in constants.items()],
     )
     opsets = [helper.make_opsetid("", _OPSET)]
-    return helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION).SerializeToString()
+    return helper.make_model(
+        graph, opset_imports=opsets, ir_version=_IR_VERSION
+    ).SerializeToString()

@@ -19,7 +19,9 @@ def fit_layout(windows: Windows, survey: Survey, known: Known) -> Layout:
     accesses = accesses[accesses["outcome"] != MALFORMED]
     servers = sorted(set(accesses[DEVICE_KEY.split()].tolist()))
     if len(servers) > MAX_SERVERS:
-        raise StillwellError(f"the traffic has {len(servers):,} devices; the limit is {MAX_SERVERS:,}")
+        raise StillwellError(
+            f"the traffic has {len(servers):,} devices; the limit is {MAX_SERVERS:,}"
+        )
     cells = cells[~is_upkeep(*fields(keys, "protocol port"))[cells["key"]]]
     sender = keys["src"][cells["key"]]
     senders = Index(sender)

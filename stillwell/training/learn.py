@@ -97,7 +97,9 @@ class _Learner:
         return np.searchsorted(self._starts, np.arange(len(windows)), "right")
 
     def _part(self, fold: int, inside: bool) -> list[Windows]:
-        return [view.where((self._fold_of(view) == fold) == inside) for view in self.recording.views]
+        return [
+            view.where((self._fold_of(view) == fold) == inside) for view in self.recording.views
+        ]
 
     def fit(self, without: int) -> Model:
         seed, views = self.settings.seed, self._part(without, inside=False)
@@ -116,13 +118,12 @@ class _Learner:
         codebook = fit_codebook(vectors, random)
         symbols = Symbols.of(vectors, codebook).nearest
         model.graphs["gru"] = gru.export(gru.fit_grus(symbols, seed))
-        for part in (scaling, codebook, fit_crf(symbols, len(views), random)):
-            model.put(part)
-        model.put(fit_predictors(features, len(views)))
+        model.put(scaling, codebook, gru.count_visits(symbols, len(views)))
+        model.put(fit_crf(symbols, len(views), random), fit_predictors(features, len(views)))
         return model
 
     def held_out_peaks(self, model: Model, fold: int) -> calibration.Peaks:
-        """Scored against the whole baseline: whatever departs from it is `rules`' incident anyway."""
+        """Scored against the whole baseline: what departs from it is `rules`' incident anyway."""
         extractor = Extractor(self.known, self.layout, (model.part(Scaling), model.part(Codebook)))
         features = extractor.extract(Windows.join(self._part(fold, inside=True)))
         return {

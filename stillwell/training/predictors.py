@@ -33,7 +33,17 @@ def fit_predictors(features: Features, n_views: int) -> Predictors:
         _fit_one(target, relatives, table, steps[:, target])
         for target, relatives in zip(targets, _relatives(table, targets, lively), strict=True)
     ]
-    shapes = ((), (MAX_INPUTS,), (MAX_INPUTS,), (MAX_INPUTS, 2), (MAX_INPUTS + 1,), (MAX_INPUTS + 1,) * 2, (), (), ())
+    shapes = (
+        (),
+        (MAX_INPUTS,),
+        (MAX_INPUTS,),
+        (MAX_INPUTS, 2),
+        (MAX_INPUTS + 1,),
+        (MAX_INPUTS + 1,) * 2,
+        (),
+        (),
+        (),
+    )
     kinds = (int, int, int, float, float, float, float, float, bool)
     predictors = Predictors(
         *(
@@ -103,7 +113,7 @@ def _fit_one(target: int, relatives: Array, table: Array, steps: Array) -> Predi
 
 def _select(covariance: Array, samples: int) -> list[int]:
     """Forward selection: the input that explains most of what is left, while that is enough."""
-    left, chosen = covariance.copy(), []
+    left, chosen = covariance.copy(), list[int]()
     while len(chosen) < MAX_INPUTS:
         is_distinct = left.diagonal()[:-1] > 100 * _RIDGE * covariance.diagonal()[:-1]
         gains = is_distinct * left[:-1, -1] ** 2 / np.maximum(left.diagonal()[:-1], _RIDGE)

@@ -36,7 +36,9 @@ def fit_scaling(features: Features, views: int) -> Scaling:
     for device, found in enumerate(candidates):
         found = sorted(found, reverse=True)[:MAX_SIGNALS]
         for slot, (_, *entry) in enumerate(found):
-            for array, value in zip(scaling, (*entry, STATE_WEIGHT / len(found) ** 0.5), strict=True):
+            for array, value in zip(
+                scaling, (*entry, STATE_WEIGHT / len(found) ** 0.5), strict=True
+            ):
                 array[device, slot] = value
     return scaling
 
@@ -54,9 +56,11 @@ def fit_codebook(vectors: Array, random: np.random.Generator) -> Codebook:
 
 def _centres(vectors: Array, random: np.random.Generator) -> Array:
     """Each distinct vector counts once, so that a rare but normal state gets its own cluster."""
-    points = np.ma.masked_invalid(vectors)
-    points = np.where(points.mask, points.mean(axis=0).filled(0), vectors).astype(np.float64)
-    digest = np.rint(points * _GRID).astype(np.int64) @ random.integers(1 << 40, size=points.shape[1])
+    means = np.ma.masked_invalid(vectors).mean(axis=0).filled(0)
+    points = np.where(np.isnan(vectors), means, vectors).astype(np.float64)
+    digest = np.rint(points * _GRID).astype(np.int64) @ random.integers(
+        1 << 40, size=points.shape[1]
+    )
     points = random.permutation(points[Index(digest).first])[:_MAX_POINTS]
     if len(points) == 1:
         return points

@@ -97,7 +97,7 @@ def measure(data: Array, at: int, end: int, is_request: bool, strict: bool) -> i
     """The length of the message at `at`, which may run past `end`; or NEED_MORE, or INVALID.
 
     `strict` is for bytes that may not start a message at all. It also wants a body of the right
-    size or, for a function with no rule, a message that ends just where the bytes do.
+    size, or else a message that ends just where the bytes do.
     """
     if at + _BODY > end:
         return INVALID if at + 4 <= end and be16(data, at + 2) else NEED_MORE
@@ -109,8 +109,7 @@ def measure(data: Array, at: int, end: int, is_request: bool, strict: bool) -> i
     size = _body_size(data, at + _BODY, min(end, at + length), u8(data, at + 7), is_request)
     if size == _UNSEEN and at + length > end:
         return NEED_MORE
-    fits = at + length == end if size == _UNKNOWN else size == length - _BODY
-    return length if fits else INVALID
+    return length if size == length - _BODY or at + length == end else INVALID
 
 
 @helper
