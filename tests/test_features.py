@@ -2,6 +2,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from stillwell.training.ranges import survey_signals
 from support import T0, Talk, decode, frames_of, plant, split
 
 from stillwell.core.batches import Frames
@@ -16,7 +17,6 @@ from stillwell.features.windows import Windower, Windows
 from stillwell.ingest.decoder import Decoder
 from stillwell.lab import modbus, wire
 from stillwell.lab.plant import HMI, PLCS
-from stillwell.training.ranges import survey_signals
 
 
 def windows_of(batches, **options):

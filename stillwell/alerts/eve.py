@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from stillwell.alerts.incidents import Alert
-from stillwell.core.addresses import AddressBook
+from stillwell.core.addresses import FAMILY, NAMED, AddressBook
 from stillwell.core.terms import APPS, ICMPV6, LLC, TCP, UDP, protocol_name
 from stillwell.detectors.kinds import KINDS, TACTICS
 
@@ -50,6 +50,8 @@ def eve_record(alert: Alert, book: AddressBook) -> dict[str, Any]:
         "detectors": list(alert.detectors),
         "observed": [alert.reason.observed],
         "expected": [alert.reason.expected],
+        "signal": [alert.reason.signal] * bool(alert.reason.signal),
+        "device": [book.text(subject.target)] if subject.target & FAMILY == NAMED else [],
         "mitre_technique_id": list(kind.techniques),
         "mitre_tactic_id": list(dict.fromkeys(TACTICS[name] for name in kind.techniques)),
     }

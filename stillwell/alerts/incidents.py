@@ -17,7 +17,7 @@ from stillwell.detectors.combine import Flag
 from stillwell.detectors.contract import Reason, Subject
 from stillwell.detectors.kinds import KINDS, Scope
 
-DEFAULT_QUIET_S = 60
+DEFAULT_QUIET_S, MIN_QUIET_WINDOWS = 60, 5
 MAX_ALIKE = 3  # open incidents that differ in one part of the key, before the rest share one
 MAX_OPEN = 1024
 MAX_HOSTS = 1024
@@ -53,8 +53,8 @@ class Alert(NamedTuple):
 
 
 class Incidents(Stateful):
-    def __init__(self, quiet_s: int = DEFAULT_QUIET_S) -> None:
-        self._quiet_s = quiet_s
+    def __init__(self, quiet_s: int = DEFAULT_QUIET_S, window_s: int = 1) -> None:
+        self._quiet_s = max(quiet_s, MIN_QUIET_WINDOWS * window_s)
         self._open: dict[Key, Incident] = {}
 
     def add(self, flags: Sequence[Flag], seconds: Array) -> Iterator[Alert]:

@@ -43,7 +43,7 @@ def _play(folder: Path, settings: Settings) -> None:
     for path, frames in runs.items():
         with path.open("wb") as file:
             write_pcap(file, frames)
-    run_learn([clean], settings)
+    run_learn([clean], None, settings)
     script = [(story.clock_time(event), event.label) for event in story.EVENTS]
     console(sys.stdout).print("", table("Simulated attacks", ("Time (UTC)", "What"), script), "")
     run_detect([attacked], folder / "alerts.json", None, settings, table_to=sys.stdout)

@@ -5,25 +5,49 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from stillwell.cli.reading import check_undamaged, reading, warn_of_blind_spots
+from stillwell.cli.reading import check_undamaged, open_inputs, reading, warn_of_blind_spots
 from stillwell.cli.terminal import console, table
-from stillwell.ingest.files import Captures
-from stillwell.sensor.inventory import MAX_ENTRIES, Inventory
+from stillwell.sensor.inventory import MAX_ENTRIES, Inventory, describe_table
 from stillwell.sensor.settings import Settings
 
 _MOST_ROWS = 40
 
 
-def run_inspect(inputs: list[Path], as_json: bool, settings: Settings) -> None:
-    captures = Captures(inputs)
-    with reading(captures, "Reading", needs_packets=False) as frames:
+def run_inspect(paths: list[Path], as_json: bool, settings: Settings) -> None:
+    inputs = open_inputs(paths, settings)
+    with reading(inputs, "Reading", needs_packets=False) as frames:
         inventory = Inventory(frames, settings.max_gap_s)
+    described = {"table": describe_table(inputs.export)} if inputs.export else {}
     if as_json:
-        print(json.dumps(inventory.report(), indent=2))
+        print(json.dumps(inventory.report() | described, indent=2))
     else:
-        _show(inventory.report())
-    warn_of_blind_spots(captures, inventory.counters)
-    check_undamaged(captures)
+        if inputs.has_packets:
+            _show(inventory.report())
+        if described:
+            _show_table(described["table"])
+    warn_of_blind_spots(inputs, inventory.counters)
+    check_undamaged(inputs)
+
+
+def _show_table(report: dict[str, Any]) -> None:
+    out, period = (
+        console(sys.stdout),
+        f", {report['period_s']:,} s apart," if report["period_s"] else "",
+    )
+    out.print(f"{report['rows']:,} rows{period} from {report['start']} to {report['end']}")
+    signals = [tuple(signal.values()) for signal in report["signals"]]
+    _section("Signals", "Name,Readings,Lowest,Highest,Mean", signals)
+    _section(
+        "Labelled events", "Start,End,Label", [tuple(event.values()) for event in report["events"]]
+    )
+
+
+def _section(title: str, headers: str, rows: list[Any]) -> None:
+    out = console(sys.stdout)
+    if rows:
+        out.print("", table(title, headers.split(","), rows[:_MOST_ROWS]))
+    if len(rows) > _MOST_ROWS:
+        out.print(f"and {len(rows) - _MOST_ROWS:,} more; --json lists them")
 
 
 def _show(report: dict[str, Any]) -> None:
@@ -60,10 +84,7 @@ def _show(report: dict[str, Any]) -> None:
         ("Conversations", "Client,Server,Service,Packets", talks),
         ("Capture health", "Counter,Count", counts),
     ]
-    for title, headers, rows in sections:
-        if rows:
-            out.print("", table(title, headers.split(","), rows[:_MOST_ROWS]))
-        if len(rows) > _MOST_ROWS:
-            out.print(f"and {len(rows) - _MOST_ROWS:,} more; --json lists them")
+    for section in sections:
+        _section(*section)
     if not report["complete"]:
         out.print(f"\nEach list stops at its first {MAX_ENTRIES:,} entries.")

@@ -1,17 +1,30 @@
 """`stillwell learn`."""
 
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
-from stillwell.cli.reading import check_readable, check_undamaged, reading, warn_of_blind_spots
+import numpy as np
+
+from stillwell.cli.reading import (
+    check_overlap,
+    check_readable,
+    check_undamaged,
+    open_inputs,
+    open_labels,
+    reading,
+    warn_of_blind_spots,
+)
 from stillwell.cli.terminal import progress_bar, say
 from stillwell.core.errors import StillwellError
+from stillwell.core.events import covered
 from stillwell.core.model import BASELINE, Model, check_destination
 from stillwell.core.terms import DAY_S
-from stillwell.detectors.phrases import counted
-from stillwell.ingest.files import Captures
+from stillwell.detectors.phrases import counted, duration, listing
+from stillwell.ingest.decoder import Decoder
+from stillwell.ingest.inputs import Inputs
 from stillwell.sensor.settings import Settings
-from stillwell.training.recording import check_enough, record
+from stillwell.training.recording import Recording, check_enough, record, record_table
 
 _TRAINING_LIBRARIES = ("torch", "sklearn", "xgboost", "onnx", "onnxmltools")
 _RULE_OF_THREE = 3  # with no event in some time, the rate is under 3 in that time, 19 times in 20
@@ -23,18 +36,41 @@ def check_can_learn() -> None:
             raise StillwellError(f"learning needs {name}: install Stillwell with its `train` extra")
 
 
-def run_learn(inputs: list[Path], settings: Settings) -> None:
+def read_recording(inputs: Inputs, decoder: Decoder, window_s: int, max_gap_s: int) -> Recording:
+    if inputs.export and not inputs.has_packets:
+        recording = record_table(inputs.export, window_s, max_gap_s)
+    else:
+        with reading(inputs, "Reading") as frames:
+            recording = record(frames, decoder, inputs.export)
+    check_undamaged(inputs)
+    check_readable(recording.counters)
+    check_overlap(inputs, int(np.count_nonzero(~np.isnan(recording.views[0].columns))))
+    warn_of_blind_spots(inputs, recording.counters)
+    return replace(recording, events=inputs.events or [])
+
+
+def run_learn(paths: list[Path], labels: Path | None, settings: Settings) -> None:
     if not settings.model:
         raise StillwellError("name the model folder to write, with -o or `model` in stream.yaml")
     check_can_learn()
     check_destination(settings.model)
-    captures = Captures(inputs)
-    with reading(captures, "Reading") as frames:
-        recording = record(frames, settings.max_gap_s)
-    check_undamaged(captures)
-    check_readable(recording.counters)
+    inputs = open_inputs(paths, settings)
+    events, window_s = (
+        open_labels(labels, inputs, settings),
+        (inputs.export and inputs.export.period_s) or 1,
+    )
+    recording = read_recording(
+        inputs, Decoder(max_gap_s=settings.max_gap_s), window_s, settings.max_gap_s
+    )
+    if events:
+        if not covered(events, recording.views[0].windows["second"], recording.window_s).any():
+            say(
+                f"warning: no event of {labels} falls within the input; check `timezone` in stream.yaml"
+            )
+        recording = replace(recording, events=sorted({*events, *recording.events}))
+    if settings.operating_point == "precision" and not recording.events:
+        raise StillwellError("`operating_point: precision` needs labelled attacks; give --labels")
     check_enough(recording)
-    warn_of_blind_spots(captures, recording.counters)
     from stillwell.training.learn import STEPS, learn  # slow to import
 
     with progress_bar("Learning", STEPS + 1) as bar:
@@ -43,38 +79,38 @@ def run_learn(inputs: list[Path], settings: Settings) -> None:
     _summarise(model, settings.model)
 
 
-def _duration(seconds: float) -> str:
-    for unit, size in (("day", DAY_S), ("hour", 3600), ("minute", 60)):
-        if seconds >= 2 * size:
-            return counted(seconds / size, unit)
-    return counted(seconds, "second")
-
-
 def _summarise(model: Model, folder: Path) -> None:
     learned, baseline = model.learned, model.baseline
+    found = [
+        counted(len(baseline.hosts), "host"),
+        counted(len(baseline.conversations), "conversation"),
+    ]
+    found = found * bool(learned["packets"]) + [counted(learned["signals"], "signal")]
+    packets = f" ({counted(learned['packets'], 'packet')})" * bool(learned["packets"])
     say(
-        f"Learned {counted(len(baseline.hosts), 'host')}, "
-        f"{counted(len(baseline.conversations), 'conversation')} and "
-        f"{counted(learned['signals'], 'signal')} from {_duration(learned['seconds'])} "
-        f"({counted(learned['packets'], 'packet')}). Review them in {folder / BASELINE}."
+        f"Learned {listing(found)} from {duration(learned['seconds'])}{packets}. Review them in {folder / BASELINE}."
     )
+    if learned["labelled_events"]:
+        say(
+            f"{counted(learned['labelled_events'], 'labelled event')} were kept out of the baseline, and taught the models."
+        )
     budget, false = learned["false_incidents_per_day"], learned["held_out_incidents"]
     days, total = learned["seconds"] / DAY_S, sum(false.values())
     causes = ", ".join(f"{signature.lower()}: {count}" for signature, count in false.items())
     say(
-        f"Each quarter of the traffic, judged by the other three, raised "
+        f"Each quarter of the data, judged by the other three, raised "
         f"{counted(total, 'false incident')} in all{f' ({causes})' if causes else ''}."
     )
     if total > budget * days:
         say(
             f"That is {total / days:,.1f} a day, against a budget of {budget:g}. "
-            "The plant was still showing new behaviour: learn from a longer capture."
+            "The plant was still showing new behaviour: learn from a longer stretch."
         )
     elif days * budget < _RULE_OF_THREE:
         say(
-            f"So little traffic can only show a rate under {_RULE_OF_THREE / days:,.1f} a day. "
+            f"So little data can only show a rate under {_RULE_OF_THREE / days:,.1f} a day. "
             f"Thresholds for the budget of {budget:g} a day are extrapolated; "
-            f"confirming it takes {_duration(_RULE_OF_THREE / budget * DAY_S)} of traffic."
+            f"confirming it takes {duration(_RULE_OF_THREE / budget * DAY_S)} of it."
         )
     else:
         say(f"That is {total / days:.2f} a day, within the budget of {budget:g}.")

@@ -20,12 +20,24 @@ Inputs = Annotated[
     list[Path],
     typer.Argument(
         metavar="INPUT...",
-        help="pcap or pcapng files (gzipped or not), folders of them, or - for standard input.",
+        help="pcap, pcapng or CSV files (gzipped or not), folders of them, or - for standard input.",
     ),
 ]
 Config = Annotated[
     Path | None, typer.Option("--config", "-c", help="A stream.yaml. Flags override it.")
 ]
+ModelFolder = Annotated[
+    Path | None, typer.Option("--model", "-m", help="A model folder from `learn`.")
+]
+Detectors = Annotated[
+    str | None,
+    typer.Option(help="Some of rules, classifier, surrogate, local and global, with commas."),
+]
+Labels = Annotated[
+    Path | None,
+    typer.Option(help="A CSV file of attacks: start, end, label and optionally device."),
+]
+Json = Annotated[bool, typer.Option("--json", help="Everything, as JSON.")]
 Seed = Annotated[int | None, typer.Option(help="The same seed and input give the same model.")]
 
 
@@ -66,10 +78,10 @@ def demo(
 @app.command()
 def inspect(
     inputs: Inputs,
-    as_json: Annotated[bool, typer.Option("--json", help="Everything, as JSON.")] = False,
+    as_json: Json = False,
     config: Config = None,
 ) -> None:
-    """List the hosts, devices and conversations of a capture, and check its health."""
+    """List the hosts, devices and conversations of a capture, or a table's signals, and check its health."""
     from stillwell.cli.inspect import run_inspect
     from stillwell.sensor.settings import Settings
 
@@ -82,40 +94,68 @@ def learn(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="The model folder to write.")
     ] = None,
+    labels: Labels = None,
     seed: Seed = None,
     config: Config = None,
 ) -> None:
-    """Learn a plant from clean traffic."""
+    """Learn a plant from clean traffic, a historian's table, or both."""
     from stillwell.cli.learn import run_learn
     from stillwell.sensor.settings import Settings
 
-    run_learn(inputs, Settings.load(config, model=output, seed=seed))
+    run_learn(inputs, labels, Settings.load(config, model=output, seed=seed))
 
 
 @app.command()
 def detect(
     inputs: Inputs,
-    model: Annotated[
-        Path | None, typer.Option("--model", "-m", help="A model folder from `learn`.")
-    ] = None,
+    model: ModelFolder = None,
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", help="The EVE file to write, in place of standard output."),
     ] = None,
-    detectors: Annotated[
-        str | None,
-        typer.Option(help="Some of rules, classifier, surrogate, local and global, with commas."),
-    ] = None,
+    detectors: Detectors = None,
     windows: Annotated[
         Path | None, typer.Option(help="A CSV file to write each window's votes to.")
     ] = None,
     config: Config = None,
 ) -> None:
-    """Replay captures through the sensor, and write an EVE alert for each incident."""
+    """Replay captures or tables through the sensor, and write an EVE alert for each incident."""
     from stillwell.cli.detect import run_detect
     from stillwell.sensor.settings import Settings
 
     run_detect(inputs, output, windows, Settings.load(config, model=model, detectors=detectors))
+
+
+@app.command()
+def evaluate(
+    inputs: Inputs,
+    model: ModelFolder = None,
+    labels: Labels = None,
+    detectors: Detectors = None,
+    as_json: Json = False,
+    config: Config = None,
+) -> None:
+    """Score a model against labelled attacks: what it finds, how soon, and what it costs."""
+    from stillwell.cli.evaluate import run_evaluate
+    from stillwell.sensor.settings import Settings
+
+    run_evaluate(inputs, labels, as_json, Settings.load(config, model=model, detectors=detectors))
+
+
+@app.command()
+def drill(
+    inputs: Inputs,
+    model: ModelFolder = None,
+    detectors: Detectors = None,
+    as_json: Json = False,
+    seed: Annotated[int | None, typer.Option(help="The same seed gives the same attacks.")] = None,
+    config: Config = None,
+) -> None:
+    """Inject synthetic attacks into clean data, and report which are caught and how fast."""
+    from stillwell.cli.drill import run_drill
+    from stillwell.sensor.settings import Settings
+
+    run_drill(inputs, as_json, Settings.load(config, model=model, detectors=detectors, seed=seed))
 
 
 def run(arguments: list[str]) -> int:

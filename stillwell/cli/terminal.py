@@ -12,6 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from stillwell.core.errors import printable
+from stillwell.detectors.phrases import duration
 
 _PIPED_WIDTH = 160
 _SEVERITY_STYLES = {1: "bold red", 2: "yellow", 3: "dim"}
@@ -37,8 +38,8 @@ class Bar(event.Listener):  # type: ignore[misc]
         self._progress.advance(self._task, amount)
 
     def step(self, title: str) -> None:
-        self._title = title
-        self._progress.update(self._task, advance=1, description=title)
+        self._title = printable(title)
+        self._progress.update(self._task, advance=1, description=self._title)
 
     def on_start(self, _: event.Event) -> None:
         self._progress.update(self._task, description="Compiling, on the first run only")
@@ -63,6 +64,10 @@ def progress_bar(title: str, total: float | None) -> Iterator[Bar]:
     bar = Bar(progress, title, total)
     with progress, event.install_listener("numba:compile", bar):
         yield bar
+
+
+def delay(seconds: float | None) -> str:
+    return "-" if seconds is None else duration(seconds) if seconds else "at once"
 
 
 def table(title: str, headers: Sequence[str], rows: Iterable[Sequence[Any]]) -> Table:

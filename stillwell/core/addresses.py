@@ -1,9 +1,10 @@
 """Host addresses as 64-bit ids, so that one integer column holds any of them.
 
 The top bits give the family. Below them is the IPv4 or MAC address itself, or a digest of the
-IPv6 address, whose text an `AddressBook` keeps.
+IPv6 address, whose text an `AddressBook` keeps. A group of signals has no address, only a name.
 """
 
+import hashlib
 import ipaddress
 import re
 from typing import NamedTuple
@@ -16,7 +17,7 @@ from stillwell.core.tables import Cache, claim, mix
 
 NOBODY = 0
 MANY = 1  # more hosts than are worth naming, as in a flood from random addresses
-IPV4, MAC, IPV6 = 1 << 60, 2 << 60, 4 << 60
+IPV4, MAC, NAMED, IPV6 = 1 << 60, 2 << 60, 3 << 60, 4 << 60
 FAMILY = 7 << 60
 _MULTICAST, _LINK_LOCAL = 1 << 59, 1 << 58
 BOOK_SIZE = 1 << 16
@@ -45,6 +46,11 @@ def host_id(text: str) -> int:
     if address.version == 4:
         return IPV4 | int(address)
     return _ipv6_id(*np.frombuffer(address.packed, ">i8").tolist())
+
+
+def name_id(name: str) -> int:
+    """The id of a name, whatever its letter case."""
+    return NAMED | int.from_bytes(hashlib.sha256(name.casefold().encode()).digest()[:7])
 
 
 def mac_text(mac: int) -> str:
@@ -104,6 +110,9 @@ class AddressBook:
         self._pinned[host] = text
         return host
 
+    def pin_name(self, name: str) -> None:
+        self._pinned[name_id(name)] = name
+
     def ip(self, host: int) -> str | None:
         """The IP address behind an id, if it has one that is still known."""
         if host & FAMILY == IPV4:
@@ -119,4 +128,6 @@ class AddressBook:
     def text(self, host: int) -> str:
         if host & FAMILY == MAC:
             return mac_text(host)
+        if host & FAMILY == NAMED:
+            return self._pinned[host]
         return self.ip(host) or ("many hosts" if host == MANY else "an unnamed host")

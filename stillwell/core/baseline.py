@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from stillwell.core.addresses import FAMILY, MAC, host_id, mac_text
 from stillwell.core.documents import Strict
-from stillwell.core.terms import ACTIONS, APPS, PROTOCOLS, SPACES
+from stillwell.core.terms import ACTIONS, APPS, PROTOCOLS, SPACES, TYPES
 
 ANY_HIGH_PORT = -1
 _PROTOCOL_NUMBERS = {name: number for number, name in PROTOCOLS.items()}
@@ -67,7 +67,7 @@ def _protocol(text: str) -> str:
     return text.lower()
 
 
-def _one_of(names: tuple[str, ...]) -> AfterValidator:
+def one_of(names: tuple[str, ...]) -> AfterValidator:
     def check(text: str) -> str:
         if text.lower() not in names:
             raise ValueError(f"expected one of: {', '.join(filter(None, names))}")
@@ -78,7 +78,8 @@ def _one_of(names: tuple[str, ...]) -> AfterValidator:
 
 Address = Annotated[str, AfterValidator(_address)]
 Word = Annotated[int, Field(ge=0, le=0xFFFF)]
-Space = Annotated[str, _one_of(SPACES)]
+Space = Annotated[str, one_of(SPACES)]
+Name = Annotated[str, Field(max_length=200), AfterValidator(str.strip)]
 Seconds = Annotated[int, Field(gt=0, lt=1 << 31)]
 
 
@@ -92,7 +93,7 @@ class Conversation(Strict):
     server: Address
     protocol: Annotated[str, AfterValidator(_protocol)]
     port: Word | Literal["high"] = 0
-    app: Annotated[str, _one_of(APPS)] = ""
+    app: Annotated[str, one_of(APPS)] = ""
     max_packets_per_s: float = Field(default=1000, gt=0)
     silent_after_s: Seconds | None = None
     malformed: bool = False
@@ -103,20 +104,37 @@ class Operation(Strict):
     server: Address
     port: Word
     unit: Word
-    action: Annotated[str, _one_of(ACTIONS)]
+    action: Annotated[str, one_of(ACTIONS)]
     function: Word
     space: Space = ""
     addresses: Annotated[str, AfterValidator(lambda text: format_spans(parse_spans(text)))] = ""
     settled: bool = True
 
 
-class Signal(Strict):
-    server: Address
-    port: Word
-    unit: Word
-    space: Space
-    address: int = Field(ge=0, lt=1 << 31)
-    signed: bool = False
+class Point(Strict):
+    """A coil or register, or else a table's column, which has only a name."""
+
+    name: Name = ""
+    server: Address | None = None
+    port: Word = 502
+    unit: Word | None = None
+    space: Space = ""
+    address: Annotated[int, Field(ge=0, lt=1 << 31)] | None = None
+    type: Annotated[str, one_of(TYPES)] | None = None
+
+    @model_validator(mode="after")
+    def _identified(self) -> Self:
+        given = [
+            part not in (None, "") for part in (self.server, self.unit, self.space, self.address)
+        ]
+        if not all(given) and (any(given) or self.type or not self.name):
+            raise ValueError(
+                "expected `server`, `unit`, `space` and `address`, or a column's `name`"
+            )
+        return self
+
+
+class Signal(Point):
     low: float | None = None
     high: float | None = None
 
@@ -169,5 +187,5 @@ _COMMENTS = {
         "Who reads and writes what. `settled: false` marks writes that were too few to learn all\n"
         "their addresses from: a write to another address that the client polls is only recorded."
     ),
-    "signals": "The values that a register may hold or be given, margin included.",
+    "signals": "Each signal's name, and the values that it may hold or be given, margin included.",
 }

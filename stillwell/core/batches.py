@@ -24,7 +24,8 @@ NO_TIME = -1
 FRAME = record(i8="ts_ns offset", i4="captured length link fresh")
 
 # A packet's `status`. Only DECODED packets have the fields below it; the others just mark time.
-DECODED, DUPLICATE, UNDECODABLE, CLOCK_ONLY = range(4)
+# BODILESS becomes DECODED within ingest: it has those fields, and no payload to read.
+DECODED, DUPLICATE, UNDECODABLE, CLOCK_ONLY, BODILESS = range(5)
 
 # Addresses are ids (see `addresses`), and a MAC is 0 where the link has none. `flags` holds TCP's
 # flags, the ICMP type or the ARP operation. The payload is `size` bytes long, of which `captured`

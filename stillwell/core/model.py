@@ -24,10 +24,22 @@ MANIFEST, BASELINE, ARRAYS = "manifest.json", "baseline.yaml", "arrays.npz"
 Part = TypeVar("Part", bound=tuple[Array, ...])
 
 
+class OperatingPoint(Strict):
+    """Thresholds for one budget, and how they did on data that was held out."""
+
+    false_incidents_per_day: float
+    missed_share: float  # of the injected attacks, by the four models
+    median_delay_s: float | None
+    precision: float | None  # of flagged windows, if there were labels
+    recall: float | None
+    thresholds: dict[str, float]
+
+
 class _Manifest(Strict):
     format_version: int
     feature_schema: dict[str, list[str]]
     thresholds: dict[str, float]
+    curve: list[OperatingPoint]
     learned: dict[str, Any]
     checksums: dict[str, str]
     checksum: str  # of the other fields
@@ -40,6 +52,7 @@ class Model:
     baseline: Baseline
     feature_schema: dict[str, list[str]] = field(default_factory=dict)
     thresholds: dict[str, float] = field(default_factory=dict)
+    curve: list[OperatingPoint] = field(default_factory=list)
     learned: dict[str, Any] = field(default_factory=dict)
     arrays: dict[str, Array] = field(default_factory=dict)
     graphs: dict[str, bytes] = field(default_factory=dict)
@@ -79,6 +92,7 @@ class Model:
             "format_version": FORMAT_VERSION,
             "feature_schema": self.feature_schema,
             "thresholds": self.thresholds,
+            "curve": [point.model_dump() for point in self.curve],
             "learned": self.learned,
             "checksums": {name: _checksum(content) for name, content in files.items()},
         }
@@ -107,6 +121,7 @@ class Model:
             read_yaml(folder / BASELINE, Baseline),
             manifest.feature_schema,
             manifest.thresholds,
+            manifest.curve,
             manifest.learned,
             dict(np.load(io.BytesIO(files.pop(ARRAYS)), allow_pickle=False)),
             {Path(name).stem: graph for name, graph in files.items()},

@@ -23,7 +23,8 @@ FIN, SYN, RST, PSH, ACK = 1, 2, 4, 8, 16
 ARP_REQUEST, ARP_REPLY = 1, 2
 
 # Link types, as pcap numbers them. A TICK is no frame: it only says that time has passed.
-NULL_LINK, ETHERNET_LINK, TICK = 0, 1, -1
+# A DESCRIBED one holds a packet record, from a source that has only the dissection.
+NULL_LINK, ETHERNET_LINK, TICK, DESCRIBED = 0, 1, -1, -2
 
 # An operation's `app`.
 NO_APP, MODBUS = 0, 1
@@ -42,6 +43,19 @@ SPACES = ("", "coil", "discrete input", "holding register", "input register")
 SPACE_BITS = (0, 1, 1, 16, 16)
 
 NO_ADDRESS = NO_UNIT = -1
+
+# A signal's `type`: how its words make a number. A 32-bit one takes two registers, with the high
+# word first unless swapped.
+TYPES = (
+    *("uint16", "int16", "uint32", "int32", "float32"),
+    *("uint32 swapped", "int32 swapped", "float32 swapped"),
+)
+UINT16, INT16, UINT32, INT32, FLOAT32 = range(5)
+SWAPPED = 3  # added to a 32-bit type
+
+# A signal's `kind`.
+STATE, COUNTER, ANALOGUE, IGNORED = range(4)
+SIGNAL_KINDS = ("state", "counter", "analogue", "ignored")
 
 
 def protocol_name(protocol: int) -> str:

@@ -1,7 +1,7 @@
 """The `classifier` detector: boosted trees over merged rows, which name the kind of attack."""
 
-from collections.abc import Callable, Iterator
-from typing import ClassVar
+from collections.abc import Callable, Iterator, Sequence
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -12,8 +12,8 @@ from stillwell.detectors import kinds, phrases
 from stillwell.detectors.contract import Detector, Reason, Scores
 from stillwell.detectors.runtime import load_graph
 from stillwell.detectors.subjects import of_rows
-from stillwell.features.extractor import Extractor, Features
-from stillwell.features.rows import CLASSES, NORMAL
+from stillwell.features.extractor import Extractor, Features, Feed
+from stillwell.features.rows import NORMAL
 
 # The kind of flag for each class. A flagged row that is no attack class is just odd.
 _KINDS = np.array(
@@ -24,17 +24,34 @@ _KINDS = np.array(
         kinds.LIKE_MITM,
         kinds.LIKE_READ,
         kinds.LIKE_WRITE,
+        kinds.LIKE_LABELLED,
     ]
 )
+
+
+class Classes(NamedTuple):
+    names: Array  # `CLASSES`, then any others that the user's labels added
 
 
 def load_classifier(graph: bytes) -> Callable[[Array], Array]:
     """A function from rows to `[row, class]` probabilities."""
     run = load_graph(graph, "probabilities")
-    return lambda rows: run(rows=rows.astype(np.float32))[0].reshape(-1, len(CLASSES))
+    return lambda rows: run(rows=rows.astype(np.float32))[0].reshape(len(rows), -1)
 
 
-class Classifier(Detector):
+class RowDetector(Detector):
+    """A detector of packets, which a model learned from a table alone does not have."""
+
+    @classmethod
+    def applies(cls, model: Model, feed: Feed) -> bool:
+        return feed.has_packets and "classifier" in model.graphs
+
+    def __init__(self, model: Model, extractor: Extractor) -> None:
+        super().__init__(model, extractor)
+        self.classes = model.part(Classes).names.tolist()
+
+
+class Classifier(RowDetector):
     """Knows only the kinds of attack that it was shown, and never sees the process."""
 
     name = "classifier"
@@ -47,17 +64,19 @@ class Classifier(Detector):
     def score(self, features: Features) -> Iterator[Scores]:
         if len(features.rows.distinct):
             probabilities = self._classify(features.rows.distinct)
-            yield score_classes("classifier", features, np.log(probabilities + 1e-12))
+            yield score_classes("classifier", features, np.log(probabilities + 1e-12), self.classes)
 
 
-def score_classes(measure: str, features: Features, evidence: Array) -> Scores:
+def score_classes(
+    measure: str, features: Features, evidence: Array, classes: Sequence[str]
+) -> Scores:
     """Score each row as -log P(normal), from `[distinct row, class]` log-evidence."""
     attacks = evidence[:, NORMAL + 1 :]
     label = attacks.argmax(1) + NORMAL + 1
     odds = np.logaddexp.reduce(attacks, axis=1) - evidence[:, NORMAL]
 
     def expected(row: int) -> str:
-        return f"normal traffic, but this resembles a {CLASSES[label[row]]}"
+        return f"normal traffic, but this resembles `{classes[label[row]]}`"
 
     return score_rows(measure, features, np.logaddexp(0, odds), label, expected)
 
@@ -69,7 +88,7 @@ def score_rows(
     rows, (keys, cells) = features.rows, features.windows.rows
 
     def subjects(items: Array) -> Array:
-        kind = _KINDS[label[rows.row[items]]]
+        kind = _KINDS[np.minimum(label[rows.row[items]], len(_KINDS) - 1)]
         # Only a packet that does write is worth paging someone for.
         is_write = keys["action"][cells["key"][rows.cell[items]]] >= WRITE
         kind[(kind == kinds.LIKE_WRITE) & ~is_write] = kinds.LIKE_READ

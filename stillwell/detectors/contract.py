@@ -12,7 +12,7 @@ from stillwell.core.model import Model
 from stillwell.core.state import Stateful
 from stillwell.core.terms import NO_ADDRESS, NO_UNIT
 from stillwell.detectors.kinds import KINDS
-from stillwell.features.extractor import Extractor, Features
+from stillwell.features.extractor import Extractor, Features, Feed
 
 
 class Subject(NamedTuple):
@@ -39,6 +39,7 @@ _SEVERITIES = np.array([kind.severity for kind in KINDS])
 class Reason(NamedTuple):
     observed: str
     expected: str
+    signal: str = ""  # the one that it is about
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,11 @@ class Detector(Stateful, ABC):
     # Its measures that `learn` calibrates, each with the lowest threshold that makes sense.
     # Any other measure flags every score above zero.
     floors: ClassVar[dict[str, float]] = {}
+
+    @classmethod
+    def applies(cls, model: Model, feed: Feed) -> bool:
+        """Whether both the learned data and the input are of the kind that it needs."""
+        return True
 
     def __init__(self, model: Model, extractor: Extractor) -> None:
         self.known, self.layout = extractor.known, extractor.layout

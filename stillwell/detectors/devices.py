@@ -28,19 +28,23 @@ class Trail(Stateful):
     def __init__(self, devices: int) -> None:
         self._total = np.zeros(devices)
 
-    def add(self, evidence: Array) -> Array:
+    def add(self, features: Features, evidence: Array) -> Array:
         """The totals, or zero in a window that adds nothing to its own."""
         totals = np.array(evidence, np.float64, order="C")
-        _accumulate(totals, self._total)
+        _accumulate(features.windows.windows, features.is_telling, totals, self._total)
         return totals
 
 
 @kernel
-def _accumulate(evidence: Array, total: Array) -> None:
+def _accumulate(windows: Array, is_telling: Array, evidence: Array, total: Array) -> None:
     for window in range(len(evidence)):
         for device in range(len(total)):
-            gain = min(evidence[window, device], MAX_EVIDENCE) - ALLOWANCE
-            total[device] = max(RETENTION * total[device] + gain, 0.0)
+            gain = 0.0
+            if windows[window].fresh:
+                total[device] = 0
+            if is_telling[window, device]:
+                gain = min(evidence[window, device], MAX_EVIDENCE) - ALLOWANCE
+                total[device] = max(RETENTION * total[device] + gain, 0.0)
             evidence[window, device] = total[device] if gain > 0 else 0.0
 
 
@@ -48,28 +52,32 @@ def score_devices(
     measure: str,
     kind: int,
     features: Features,
-    windows: Array,
     score: Array,
     reason: Callable[[int, int], Reason],
     partners: Callable[[int], Iterable[int]] = lambda _: (),
 ) -> Scores:
-    """`score` is `[windows, device]`; `reason` takes a window and a device."""
+    """`score` is `[window, device]`; `reason` takes a window and a device."""
     devices, talks = features.extractor.layout.devices, features.extractor.known.conversations
-    count = len(devices)
+    window, device = np.nonzero(score)
 
     def related(item: int) -> list[int]:
-        device = devices[item % count]
-        hosts = devices["server"][list(partners(item % count))].tolist()
-        if device["unit"] == NO_UNIT:  # a client's traffic changes with that of what it polls
-            hosts += talks["server"][talks["client"] == device["server"]].tolist()
-        return hosts
+        key, extractor = devices[device[item]], features.extractor
+        hosts = devices["server"][list(partners(device[item]))].tolist()
+        if key["unit"] == NO_UNIT:  # a client's traffic changes with that of what it polls
+            hosts += talks["server"][talks["client"] == key["server"]].tolist()
+        return (
+            hosts
+            + extractor.homes["server"][
+                np.flatnonzero(extractor.layout.traits["owner"] == device[item])
+            ].tolist()
+        )
 
     return Scores(
         measure,
-        np.repeat(windows, count),
-        score.ravel(),
-        lambda items: of_devices(features, kind, windows[items // count], devices[items % count]),
-        lambda item: reason(windows[item // count], item % count),
+        window,
+        score[window, device],
+        lambda items: of_devices(features, kind, window[items], devices[device[items]]),
+        lambda item: reason(window[item], device[item]),
         related,
     )
 
@@ -87,10 +95,13 @@ def contrast(features: Features, window: int, device: int, cluster: int) -> Reas
         seen = features.traffic[window, device, column]
         return Reason(f"{seen:,.0f} {name}", f"about {usual:,.0f} {name}")
     slot = (device, column - N_TRAFFIC)
-    signal = features.extractor.signals[scaling.signal[slot]]
+    extractor, signal = features.extractor, scaling.signal[slot]
     usual = scaling.low[slot] + scaling.span[slot] * centre[column] / scaling.weight[slot]
-    seen = phrases.value(signal["space"], features.values[window, scaling.signal[slot]])
+    usual = float(phrases.rounded(usual, scaling.span[slot] / 20))
+    key = extractor.signals[signal]
+    name = extractor.names[signal] or phrases.points(key["space"], key["address"])
     return Reason(
-        f"{phrases.points(signal['space'], signal['address'])} at {seen}",
-        f"about {phrases.value(signal['space'], round(usual))}",
+        f"{name} at {phrases.reading(extractor, signal, features.values[window, signal])}",
+        f"about {phrases.reading(extractor, signal, usual)}",
+        phrases.signal(extractor, signal),
     )

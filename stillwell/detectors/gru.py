@@ -10,10 +10,12 @@ from stillwell.core.model import Model
 from stillwell.detectors import kinds, phrases
 from stillwell.detectors.contract import Detector, Reason, Scores
 from stillwell.detectors.devices import Trail, contrast, score_devices
+from stillwell.detectors.dwell import Dwell
+from stillwell.detectors.readback import MAX_LAG, Readback
+from stillwell.detectors.replay import Replay
 from stillwell.detectors.runtime import load_graph
-from stillwell.detectors.subjects import of_devices
+from stillwell.detectors.strain import Strain
 from stillwell.features.extractor import Extractor, Features, run_lengths
-from stillwell.features.predictor import Predictors, predict
 from stillwell.features.symbols import RARE
 
 HIDDEN = 16
@@ -24,18 +26,38 @@ class Visits(NamedTuple):
 
 
 class Local(Detector):
-    """Three measures: the order of a device's states, their volume, and each signal's next value.
+    """The order of a device's states, their volume, and each signal against its own habits.
 
-    It is blind to a change that is slow enough to look normal from one reading to the next.
+    It is blind to a forgery that keeps to the plant's physics from one reading to the next.
     """
 
     name = "local"
-    floors: ClassVar = {"local.sequence": 20.0, "local.volume": 1.5, "local.value": 3.0}
-    STATE = ("_hidden", "_previous", "_stayed", "_trail")
+    floors: ClassVar = {
+        "local.sequence": 20.0,
+        "local.volume": 1.5,
+        "local.jump": 1.0,
+        "local.drift": 1.0,
+        "local.frozen": 1.0,
+        "local.dwell": 2.0,
+        "local.constant": 0.5,
+        "local.readback": MAX_LAG + 0.5,
+        "local.replay": 0.5,
+    }
+    STATE = (
+        "_hidden",
+        "_previous",
+        "_stayed",
+        "_trail",
+        "_strain",
+        "_dwell",
+        "_readback",
+        "_replay",
+    )
 
     def __init__(self, model: Model, extractor: Extractor) -> None:
         super().__init__(model, extractor)
-        self._predictors = model.part(Predictors)
+        self._strain, self._dwell = Strain(model, extractor, is_step=True), Dwell(model)
+        self._readback, self._replay = Readback(model), Replay(model)
         self._run = load_graph(model.graphs["gru"], "log_probabilities", "next_hidden")
         devices = len(self.layout.devices)
         self._hidden = np.zeros((devices, 1, HIDDEN), np.float32)
@@ -46,7 +68,10 @@ class Local(Detector):
     def score(self, features: Features) -> Iterator[Scores]:
         yield self._sequence(features)
         yield self._volume(features)
-        yield self._values(features)
+        yield from self._strain.score(features, self._strain.errors(features))
+        yield from self._dwell.score(features)
+        yield self._readback.score(features)
+        yield self._replay.score(features)
 
     def _sequence(self, features: Features) -> Scores:
         symbol = features.symbols.symbol
@@ -55,7 +80,7 @@ class Local(Detector):
         log_probabilities, self._hidden[:] = self._run(
             previous=previous.T.copy(), hidden=self._hidden
         )
-        windows = np.flatnonzero(features.is_telling)
+        windows = np.flatnonzero(features.is_telling.any(axis=1) & features.is_settled)
         odds = log_probabilities[:, windows]
         chance = np.exp(np.take_along_axis(odds, symbol[windows].T[..., None], -1)[..., 0].T)
         # A few visits cannot show how long a state may last, whatever the GRU made of them.
@@ -64,51 +89,28 @@ class Local(Detector):
         chance = np.maximum(chance, stayed / (stayed + visits + 1))
         # Less the entropy, a device that is unpredictable by nature scores zero on average.
         entropy = -np.einsum("dws,dws->wd", np.exp(odds), odds)
-        evidence = (-np.log(chance + 1e-30) - entropy) * features.is_settled[windows, None]
-        score = self._trail.add(evidence)
+        evidence = np.zeros(symbol.shape)
+        evidence[windows] = -np.log(chance + 1e-30) - entropy
+        score = self._trail.add(features, evidence)
 
         def reason(window: int, device: int) -> Reason:
             odds = log_probabilities[device, window]
             name = phrases.device(self.known.book, self.layout.devices[device])
-            seen, expected = contrast(features, window, device, odds[:RARE].argmax())
+            seen, expected, signal = contrast(features, window, device, odds[:RARE].argmax())
             return Reason(
                 f"{name} had {seen}, the latest in a run of unlikely states",
                 f"{expected}, given its last states",
+                signal,
             )
 
-        return score_devices("local.sequence", kinds.ODD_SEQUENCE, features, windows, score, reason)
+        return score_devices("local.sequence", kinds.ODD_SEQUENCE, features, score, reason)
 
     def _volume(self, features: Features) -> Scores:
-        windows = np.flatnonzero(features.idle == 0)
-
         def reason(window: int, device: int) -> Reason:
             name = phrases.device(self.known.book, self.layout.devices[device])
             nearest = features.symbols.nearest[window, device]
-            seen, expected = contrast(features, window, device, nearest)
+            seen, expected, _ = contrast(features, window, device, nearest)
             return Reason(f"{name} had {seen} in 1 s", expected)
 
-        score = features.symbols.excess[windows]
-        return score_devices("local.volume", kinds.ODD_VOLUME, features, windows, score, reason)
-
-    def _values(self, features: Features) -> Scores:
-        predictors, signals = self._predictors, features.extractor.signals
-        expected, seen, surprise = predict(predictors, features.readings, features.history)
-        window, row = np.nonzero(surprise > 0.25)  # no threshold is ever set this low
-
-        def subjects(items: Array) -> Array:
-            of_items = signals[predictors.signal[row[items]]]
-            return of_devices(features, kinds.ODD_VALUE, window[items], of_items)
-
-        def reason(item: int) -> Reason:
-            at, signal = (window[item], row[item]), signals[predictors.signal[row[item]]]
-            give = abs(seen[at] - expected[at]) / surprise[at]
-            return Reason(
-                f"{phrases.signal(self.known.book, signal)} read {phrases.number(seen[at])}",
-                f"{expected[at]:.0f}, give or take {give:.0f}, from its past and related signals",
-            )
-
-        def related(item: int) -> list[int]:
-            sources = predictors.source[row[item]]
-            return signals["server"][sources[sources >= 0]].tolist()
-
-        return Scores("local.value", window, surprise[window, row], subjects, reason, related)
+        score = features.symbols.excess * (features.idle == 0)[:, None]
+        return score_devices("local.volume", kinds.ODD_VOLUME, features, score, reason)

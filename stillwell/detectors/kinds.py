@@ -33,6 +33,7 @@ TACTICS = {
     **dict.fromkeys((*_COMMAND, *_REPORT, "T0836"), "TA0106"),
     **dict.fromkeys(("T0814", "T0816"), "TA0107"),
     **dict.fromkeys(("T0830", "T0861"), "TA0100"),
+    "T0831": "TA0105",
     "T0846": "TA0102",
     "T0848": "TA0108",
     "T0886": "TA0109",
@@ -77,8 +78,16 @@ LIKE_MITM = _kind(102, 2, _PAIR, "Man in the middle: Traffic like ARP poisoning"
 LIKE_SCAN = _kind(103, 2, _ACTOR, "Reconnaissance: Traffic like a scan", "T0846")
 LIKE_FLOOD = _kind(104, 2, _PAIR, "Denial of service: Traffic like a flood", "T0814")
 LIKE_READ = _kind(105, 2, _PAIR, "Reconnaissance: Traffic like a rogue master", "T0848")
+LIKE_LABELLED = _kind(118, 2, _PAIR, "Traffic anomaly: Traffic like a labelled attack")
 ODD_PACKETS = _kind(106, 2, _PAIR, "Traffic anomaly: Packets unlike any learned")
 ODD_VALUE = _kind(107, 2, _PROCESS, "Process anomaly: Value far from its prediction", *_REPORT)
+FROZEN = _kind(111, 2, _PROCESS, "Process anomaly: Value frozen", *_REPORT)
+REPLAY = _kind(112, 2, _PROCESS, "Process anomaly: Values replayed", *_REPORT)
+READBACK = _kind(113, 2, _PROCESS, "Process anomaly: Value read is not the one written", *_REPORT)
+ODD_RELATION = _kind(114, 2, _PROCESS, "Process anomaly: Value contradicts other signals", *_REPORT)
+DRIFT = _kind(115, 2, _PROCESS, "Process anomaly: Value drifts from its prediction", *_REPORT)
+ODD_DWELL = _kind(116, 2, _PROCESS, "Process anomaly: State held too long or too briefly", "T0831")
+NEW_STATE = _kind(117, 2, _PROCESS, "Process anomaly: Value changed for the first time", "T0831")
 ODD_VOLUME = _kind(108, 2, _DEVICE, "Device anomaly: Traffic far above any learned state")
 ODD_SEQUENCE = _kind(109, 2, _DEVICE, "Device anomaly: States in an unlikely order")
 CONTRADICTION = _kind(110, 2, _DEVICE, "Device anomaly: State contradicts the other devices")

@@ -10,17 +10,20 @@ from stillwell.core.terms import (
     APPS,
     ARP,
     CONTROL,
+    DAY_S,
     NO_ADDRESS,
+    NO_SPACE,
     NO_UNIT,
     READ,
     SPACE_BITS,
     SPACES,
+    STATE,
     TCP,
     UDP,
     WRITE,
     protocol_name,
 )
-from stillwell.features.extractor import Features
+from stillwell.features.extractor import Extractor, Features
 from stillwell.features.tally import LAST
 
 _MOST_LISTED = 4
@@ -42,7 +45,25 @@ def counted(count: float, noun: str) -> str:
 
 
 def number(value: float) -> str:
-    return np.format_float_positional(value, 6, fractional=False, trim="-")
+    return np.format_float_positional(
+        value + 0.0, 10 if value % 1 == 0 else 6, fractional=False, trim="-"
+    )
+
+
+def rounded(value: float, spread: float, sign: str = "") -> str:
+    """To the digits that mean something, given how far off it may be.
+
+    >>> rounded(2.71828, 0.03), rounded(1234.5, 40, "+")
+    ('2.72', '+1234')
+    """
+    return f"{value:{sign}z.{int(np.clip(-np.floor(np.log10(spread)), 0, 9))}f}"
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("day", DAY_S), ("hour", 3600), ("minute", 60)):
+        if seconds >= 5 * size or (seconds >= size and seconds % size == 0):
+            return counted(seconds / size, unit)
+    return counted(seconds, "second")
 
 
 def service(protocol: int, port: int) -> str:
@@ -60,12 +81,32 @@ def points(space: int, address: int, count: int = 1) -> str:
     return f"{SPACES[space]} {address}"
 
 
-def signal(book: AddressBook, key: Record) -> str:
-    return f"{points(key['space'], key['address'])} of {device(book, key)}"
+def signal(extractor: Extractor, number: int) -> str:
+    """Such as "Tank 7 (holding register 1 of 192.0.2.20 unit 1)"."""
+    key, name = extractor.signals[number], extractor.names[number]
+    if key["space"] == NO_SPACE:
+        return name
+    place = f"{points(key['space'], key['address'])} of {device(extractor.known.book, key)}"
+    return f"{name} ({place})" if name else place
+
+
+def short_signal(extractor: Extractor, number: int) -> str:
+    if number == len(extractor.layout.signals):
+        return "the time of day"
+    return extractor.names[number] or signal(extractor, number)
+
+
+def reading(extractor: Extractor, signal: int, amount: float) -> str:
+    """A state that was only estimated is given to the nearest step."""
+    traits = extractor.layout.traits[signal : signal + 1]
+    if len(traits) and traits["kind"] == STATE:
+        step = min(traits["grain"][0] * traits["tick"][0], 1)
+        amount = round(amount / step) * step
+    return value(extractor.signals["space"][signal], amount)
 
 
 def value(space: int, amount: float) -> str:
-    return ("on" if amount else "off") if SPACE_BITS[space] == 1 else number(amount)
+    return ("on" if amount > 0.5 else "off") if SPACE_BITS[space] == 1 else number(amount)
 
 
 def access(features: Features, cell_number: int) -> str:

@@ -15,7 +15,7 @@ from stillwell.detectors.rules_values import check_readings, check_writes
 from stillwell.features.conversations import is_answer
 from stillwell.features.extractor import Extractor, Features, run_lengths
 
-_CHECKS = (check_operations, check_writes, check_bindings, check_conversations, check_readings)
+_PACKET_CHECKS = (check_operations, check_writes, check_bindings, check_conversations)
 
 
 class Rules(Detector):
@@ -32,9 +32,11 @@ class Rules(Detector):
         self._unanswered = np.zeros(len(self._polled), np.int64)
 
     def score(self, features: Features) -> Iterator[Scores]:
-        for check in _CHECKS:
-            yield from check(features)
-        yield self._check_silence(features)
+        if features.extractor.feed.has_packets:
+            for check in _PACKET_CHECKS:
+                yield from check(features)
+            yield self._check_silence(features)
+        yield from check_readings(features)
 
     def _check_silence(self, features: Features) -> Scores:
         rows, windows = features.windows.rows, features.windows.windows

@@ -4,16 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from stillwell.core.batches import Record, ranges
-from stillwell.core.tables import fields
+from stillwell.core.batches import Record
 from stillwell.core.terms import WRITE
 from stillwell.detectors import kinds, phrases
 from stillwell.detectors.contract import Reason, Scores, certain
-from stillwell.detectors.subjects import of_accesses, of_devices
+from stillwell.detectors.subjects import of_accesses, score_signals
 from stillwell.features.extractor import Features
-from stillwell.features.known import SIGNAL_KEY
-from stillwell.features.signals import addressed, signed
-from stillwell.features.tally import HIGH, LOW
 
 
 def _range(signal: Record) -> str:
@@ -21,43 +17,39 @@ def _range(signal: Record) -> str:
 
 
 def check_readings(features: Features) -> Iterator[Scores]:
-    signals, readings = features.extractor.signals, features.readings
-    is_high = readings.high > signals["high"]
-    window, column = np.nonzero(is_high | (readings.low < signals["low"]))
-    if not len(window):
-        return
-    flags = of_devices(features, kinds.WILD_VALUE, window, signals[column])
+    extractor, readings = features.extractor, features.readings
+    is_high = readings.high > extractor.signals["high"]
+    window, signal = np.nonzero(is_high | (readings.low < extractor.signals["low"]))
 
     def reason(item: int) -> Reason:
-        at, signal = (window[item], column[item]), signals[column[item]]
-        seen = phrases.value(signal["space"], (readings.high if is_high[at] else readings.low)[at])
-        name = phrases.signal(features.extractor.known.book, signal)
-        return Reason(f"{name} read {seen}", _range(signal))
+        at, name = (window[item], signal[item]), phrases.signal(extractor, signal[item])
+        key = extractor.signals[signal[item]]
+        seen = phrases.value(key["space"], (readings.high if is_high[at] else readings.low)[at])
+        return Reason(f"{name} read {seen}", _range(key), name)
 
-    yield certain("rules", window, flags, reason)
+    yield score_signals(
+        "rules", kinds.WILD_VALUE, features, window, signal, np.ones(len(window)), reason
+    )
 
 
 def check_writes(features: Features) -> Iterator[Scores]:
-    accesses, book = features.windows.accesses, features.extractor.known.book
-    writes = accesses.cells_of((accesses.keys["action"] == WRITE) & (accesses.keys["n_values"] > 0))
-    if not len(writes):
+    extractor, accesses = features.extractor, features.windows.accesses
+    writes = extractor.reader.samples(features.windows, accesses.keys["action"] == WRITE)
+    signals = extractor.signals[writes["signal"]]
+    is_high = writes["high"] > signals["high"]
+    found = np.flatnonzero(is_high | (writes["low"] < signals["low"]))
+    if not len(found):
         return
-    keys = accesses.keys[accesses.cells["key"][writes]]
-    column = features.extractor.reader.index.find(*fields(addressed(keys), SIGNAL_KEY))
-    extremes = features.windows.values[ranges(accesses.cells["values"][writes], keys["n_values"])]
-    cell = np.repeat(writes, keys["n_values"])[column >= 0]
-    signals, extremes = features.extractor.signals[column[column >= 0]], extremes[column >= 0]
-    extremes = extremes[:, [LOW, HIGH]]
-    extremes = np.where(signals["signed"][:, None], signed(extremes), extremes)
-    is_wild = (extremes < signals["low"][:, None]) | (extremes > signals["high"][:, None])
-    found, side = np.nonzero(is_wild)
-    flags = of_accesses(features, kinds.WILD_WRITE, cell[found])
+    flags = of_accesses(features, kinds.WILD_WRITE, writes["cell"][found])
     flags["address"] = signals["address"][found]
 
     def reason(item: int) -> Reason:
-        signal = signals[found[item]]
-        amount = phrases.value(signal["space"], extremes[found[item], side[item]])
-        client = book.text(flags["actor"][item])
-        return Reason(f"{client} set {phrases.signal(book, signal)} to {amount}", _range(signal))
+        write, key = writes[found[item]], signals[found[item]]
+        amount = phrases.value(key["space"], write["high" if is_high[found[item]] else "low"])
+        client, name = (
+            extractor.known.book.text(flags["actor"][item]),
+            phrases.signal(extractor, write["signal"]),
+        )
+        return Reason(f"{client} set {name} to {amount}", _range(key), name)
 
-    yield certain("rules", accesses.cells["window"][cell[found]], flags, reason)
+    yield certain("rules", accesses.cells["window"][writes["cell"][found]], flags, reason)

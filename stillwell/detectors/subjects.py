@@ -1,4 +1,6 @@
-"""Rows, accesses and devices as the subjects of flags."""
+"""Rows, accesses, devices and signals as the subjects of flags."""
+
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -6,7 +8,7 @@ from stillwell.core.addresses import MANY, NOBODY
 from stillwell.core.batches import Array
 from stillwell.core.tables import Index, fields, pick
 from stillwell.core.terms import SECOND_NS, TCP
-from stillwell.detectors.contract import subjects
+from stillwell.detectors.contract import Reason, Scores, subjects
 from stillwell.features.extractor import Features
 
 CROWD = 8  # this many new clients of one server in a window are a flood, not individuals
@@ -57,3 +59,25 @@ def of_devices(features: Features, kind: int, window: Array, devices: Array) -> 
         app=pick(talks["app"], talk, 0),
         unit=devices["unit"],
     )
+
+
+def score_signals(
+    measure: str,
+    kind: int,
+    features: Features,
+    window: Array,
+    signal: Array,
+    score: Array,
+    reason: Callable[[int], Reason],
+    inputs: Callable[[int], Iterable[int]] = lambda _: (),
+) -> Scores:
+    """`inputs` gives the other signals that an item's score rests on."""
+    homes = features.extractor.homes
+
+    def related(item: int) -> list[int]:
+        return [int(homes["server"][one]) for one in inputs(item) if one < len(homes)]
+
+    def subjects(items: Array) -> Array:
+        return of_devices(features, kind, window[items], homes[signal[items]])
+
+    return Scores(measure, window, score, subjects, reason, related)

@@ -6,14 +6,14 @@ from typing import ClassVar
 import numpy as np
 
 from stillwell.core.model import Model
-from stillwell.detectors.classifier import score_classes, score_rows
-from stillwell.detectors.contract import Detector, Scores
+from stillwell.detectors.classifier import RowDetector, score_classes, score_rows
+from stillwell.detectors.contract import Scores
 from stillwell.features.extractor import Extractor, Features
 from stillwell.features.rows import COLUMNS, NORMAL
 from stillwell.surrogates.scorer import Surrogate
 
 
-class SurrogateDetector(Detector):
+class SurrogateDetector(RowDetector):
     """Like the classifier, it sees packets and not the process."""
 
     name = "surrogate"
@@ -27,7 +27,7 @@ class SurrogateDetector(Detector):
     def score(self, features: Features) -> Iterator[Scores]:
         rows = features.rows.distinct
         likelihoods = self._surrogate.log_likelihoods(rows)
-        yield score_classes("surrogate.class", features, likelihoods)
+        yield score_classes("surrogate.class", features, likelihoods, self.classes)
 
         def expected(row: int) -> str:
             first, second = self._surrogate.unlikely_columns(rows[row], NORMAL)[:2]

@@ -1,18 +1,25 @@
 """All the features of a batch of windows. The sensor and `learn` both get theirs here."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
+from stillwell.core.addresses import FAMILY, NAMED, NOBODY, name_id
 from stillwell.core.batches import Array
+from stillwell.core.errors import StillwellError
 from stillwell.core.state import Stateful
 from stillwell.core.tables import Index, fields, pick
+from stillwell.core.terms import NO_UNIT
 from stillwell.features import rows, vectors
 from stillwell.features.conversations import Standing, Sums
-from stillwell.features.known import CONVERSATION_KEY, SIGNAL_KEY, Known, Layout
+from stillwell.features.history import N_VIEWS, NOW, History
+from stillwell.features.known import CONVERSATION_KEY, DEVICE, DEVICE_KEY, SIGNAL_KEY, Known
+from stillwell.features.layout import Layout
 from stillwell.features.rows import Rows
-from stillwell.features.signals import History, Memory, Reader, Readings
+from stillwell.features.signals import Reader, Readings
 from stillwell.features.symbols import Codebook, Scaling, Symbols
 from stillwell.features.vectors import Vectors
 from stillwell.features.windows import Windows
@@ -25,43 +32,87 @@ SCHEMA = {
 SETTLING_WINDOWS = 32  # after a start or a blackout, a device's recent past says little
 
 
+class Feed(NamedTuple):
+    """What an input holds."""
+
+    has_packets: bool = True
+    columns: Sequence[str] = ()
+
+
+PACKETS_ONLY = Feed()
+
+
 class Extractor(Stateful):
-    STATE = ("_memory", "_idle", "_steady")
+    """`signals` and `names` are the learned signals, then any that the baseline has gained."""
+
+    STATE = ("_history", "_idle", "_steady")
 
     def __init__(
-        self, known: Known, layout: Layout, coding: tuple[Scaling, Codebook] | None = None
+        self,
+        known: Known,
+        layout: Layout,
+        feed: Feed = PACKETS_ONLY,
+        coding: tuple[Scaling, Codebook] | None = None,
     ) -> None:
-        self.known, self.layout, self.coding = known, layout, coding
+        self.known, self.layout, self.feed, self.coding = known, layout, feed, coding
         learned = Index(*fields(layout.conversations, CONVERSATION_KEY))
         self.is_accepted = ~learned.has(*fields(known.conversations, CONVERSATION_KEY))
-        self.signals = _with_edits(layout.signals, known.signals)
-        self.reader = Reader(self.signals)
+        self.signals, self.names = _with_edits(layout, known)
+        self.reader = Reader(self.signals, self.names, feed.columns)
+        is_column = self.signals["server"] == NOBODY
+        is_fed = np.isin(np.arange(len(self.signals)), self.reader.fed)
+        self.is_absent = ~is_fed & (is_column | (not feed.has_packets))
+        self.homes = self._homes(is_column)
         self.vectors = Vectors(layout.devices, known, self.is_accepted)
-        self._memory = Memory(
-            np.pad(layout.stale_after, (0, len(self.signals) - len(layout.signals)))
-        )
+        self._history = History(layout)
         self._idle, self._steady = np.zeros((2, 1), np.int64)
 
-    def extract(self, windows: Windows) -> "Features":
+    def _homes(self, is_column: Array) -> Array:
+        """The device that each signal's alerts are about: its server, or else its group."""
+        homes = self.signals[DEVICE_KEY.split()].astype(DEVICE)
+        owners = self.layout.devices[self.layout.traits["owner"]]
+        for name in self.layout.groups.tolist():
+            self.known.book.pin_name(name)
+        for signal in np.flatnonzero(is_column):
+            if signal < len(owners):
+                homes[signal] = owners[signal]
+            else:
+                self.known.book.pin_name(self.names[signal])
+                homes[signal] = (name_id(self.names[signal]), 0, NO_UNIT)
+        return homes
+
+    def extract(
+        self, windows: Windows, tamper: Callable[[Readings], None] | None = None
+    ) -> "Features":
+        """`tamper` may change the readings first, as an injected attack does."""
         is_fresh = windows.windows["fresh"] == 1
         idle = run_lengths((windows.windows["packets"] == 0) & ~is_fresh, self._idle)
-        is_blind = idle >= (self.known.baseline.quiet_after_s or np.inf)
+        is_blind = idle >= ((self.feed.has_packets and self.known.baseline.quiet_after_s) or np.inf)
         steady = run_lengths(~is_blind & ~is_fresh, self._steady)
         readings = self.reader.of(windows)
-        history = self._memory.of(is_fresh, readings)
-        return Features(
-            self, windows, idle, is_blind, steady >= SETTLING_WINDOWS, readings, history
-        )
+        if tamper:
+            tamper(readings)
+        views = self._history.of(windows.windows, readings)
+        return Features(self, windows, idle, is_blind, steady >= SETTLING_WINDOWS, readings, views)
 
 
-def _with_edits(learned: Array, listed: Array) -> Array:
-    """The learned signals with the ranges that the baseline now gives them, then any it adds."""
-    entry = Index(*fields(listed, SIGNAL_KEY)).find(*fields(learned, SIGNAL_KEY))
-    signals = learned.copy()
+def _with_edits(layout: Layout, known: Known) -> tuple[Array, list[str]]:
+    listed, names = known.signals, [entry.name for entry in known.baseline.signals]
+    entry = Index(*fields(listed, SIGNAL_KEY)).find(*fields(layout.signals, SIGNAL_KEY))
+    signals = layout.signals.copy()
     signals["low"] = pick(listed["low"], entry, -np.inf)
     signals["high"] = pick(listed["high"], entry, np.inf)
-    signals["signed"] = np.where(entry < 0, signals["signed"], pick(listed["signed"], entry, 0))
-    return np.concatenate([signals, np.delete(listed, entry[entry >= 0])])
+    for changed in entry[(entry >= 0) & (pick(listed["type"], entry, 0) != signals["type"])]:
+        raise StillwellError(
+            f"baseline.yaml: signals: entry {changed + 1}: the models were fitted on another "
+            "`type`; set the new one in stream.yaml and learn again"
+        )
+    added = np.setdiff1d(np.arange(len(listed)), entry)
+    learned = [
+        (at >= 0 and names[at]) or name
+        for at, name in zip(entry, layout.names.tolist(), strict=True)
+    ]
+    return np.concatenate([signals, listed[added]]), learned + [names[at] for at in added]
 
 
 def run_lengths(holds: Array, carried: Array) -> Array:
@@ -82,7 +133,7 @@ class Features:
     is_blind: Array  # too many have: the mirror is dead
     is_settled: Array
     readings: Readings
-    history: History
+    views: Array  # see `history`
 
     @cached_property
     def standing(self) -> Standing:
@@ -102,13 +153,22 @@ class Features:
 
     @cached_property
     def values(self) -> Array:
-        """Each signal's value as the window ends."""
-        return np.where(np.isnan(self.readings.last), self.history.before, self.readings.last)
+        """`[window, signal]`: each learned signal's value as the window ends."""
+        return self.views[NOW::N_VIEWS][:-1].T
 
     @cached_property
     def is_telling(self) -> Array:
-        """Windows whose counts can be judged. An empty one may be the start of a blackout."""
-        return (self.idle == 0) & (self.windows.windows["partial"] == 0)
+        """`[window, device]`: whether its state can be judged.
+
+        An empty window may be the start of a blackout, and a group is nothing but its signals.
+        """
+        assert self.extractor.coding, "states need a fitted codebook"
+        signal = self.extractor.coding[0].signal
+        is_group = self.extractor.layout.devices["server"] & FAMILY == NAMED
+        is_telling = np.full((len(self.windows), len(signal)), self.extractor.feed.has_packets)
+        is_gap = np.pad(np.isnan(self.values), ((0, 0), (0, 1)))
+        is_telling[:, is_group] = ~is_gap[:, signal[is_group]].any(axis=-1)
+        return is_telling & ((self.idle == 0) & (self.windows.windows["partial"] == 0))[:, None]
 
     @cached_property
     def symbols(self) -> Symbols:

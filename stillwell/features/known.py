@@ -2,21 +2,21 @@
 
 from collections.abc import Iterable
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 
-from stillwell.core.addresses import FAMILY, AddressBook, host_id
+from stillwell.core.addresses import FAMILY, NOBODY, AddressBook, host_id, name_id
 from stillwell.core.baseline import (
     ANY_HIGH_PORT,
     Baseline,
+    Point,
     merge_spans,
     parse_spans,
     protocol_number,
 )
 from stillwell.core.batches import Array, record
 from stillwell.core.tables import Index, fields, pick
-from stillwell.core.terms import ACTIONS, APPS, NO_ADDRESS, SPACES
+from stillwell.core.terms import ACTIONS, APPS, NO_ADDRESS, NO_SPACE, NO_UNIT, SPACES, TYPES
 
 CONVERSATION_KEY = "client server protocol port"
 OPERATION_KEY = "client server port unit action function space"
@@ -25,17 +25,19 @@ SIGNAL_KEY = f"{DEVICE_KEY} space address"
 
 CONVERSATION = record(i8=f"{CONVERSATION_KEY} app silent_after_s malformed", f8="max_packets")
 OPERATION = record(i8=f"{OPERATION_KEY} settled")
-SIGNAL = record(i8=f"{SIGNAL_KEY} signed", f8="low high")
+SIGNAL = record(i8=f"{SIGNAL_KEY} type", f8="low high")
 DEVICE = record(i8=DEVICE_KEY)
 
 
-class Layout(NamedTuple):
-    """What the models were fitted on. Editing the baseline does not change it."""
+def column_key(name: str) -> tuple[int, ...]:
+    """The SIGNAL_KEY of a table's column."""
+    return NOBODY, 0, NO_UNIT, NO_SPACE, name_id(name)
 
-    conversations: Array
-    devices: Array  # a host that is no server has port 0 and NO_UNIT
-    signals: Array
-    stale_after: Array  # for each signal, how many windows a reading holds for
+
+def signal_key(point: Point) -> tuple[int, ...]:
+    if point.server is None or point.unit is None or point.address is None:
+        return column_key(point.name)
+    return host_id(point.server), point.port, point.unit, SPACES.index(point.space), point.address
 
 
 class Spans:
@@ -85,7 +87,7 @@ class Known:
         ]
         signals = [
             (
-                *(host(s.server), s.port, s.unit, SPACES.index(s.space), s.address, s.signed),
+                *(*signal_key(s), TYPES.index(s.type or TYPES[0])),
                 *(-np.inf if s.low is None else s.low, np.inf if s.high is None else s.high),
             )
             for s in baseline.signals

@@ -1,105 +1,105 @@
-"""What each signal should read, given its own history and a few related signals.
+"""What each signal should read, by several small experts that each draw on a few other signals.
 
-A signal's step since its last reading and its few inputs are modelled as jointly Gaussian. Any
-inputs can then be left out: conditioning on the rest gives both the prediction and its spread.
+An expert is a tree whose branches tell regimes apart (pump on, tank empty) and whose leaves are
+linear. It predicts either a signal's step since its last reading, or its value from the other
+signals alone. One that lacks an input says nothing, and the others carry on, each as well
+calibrated as before.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from stillwell.core.batches import Array
+from stillwell.core.batches import Array, record
 from stillwell.core.jit import helper, kernel
-from stillwell.features.signals import History, Readings
+from stillwell.features.history import AGE, BLUR, N_VIEWS, NOW, STEP, SWING
 
-MAX_INPUTS = 6
-NOW, BEFORE, STEP, TREND = VIEWS = range(4)  # an input is one view of one signal
+# A spare stands in only when the input lacks a signal that the others need.
+EXPERT = record(i8="signal is_step is_spare root n_nodes")
+# A branch leads to the next node if its column is at most its threshold, else `skip` nodes on.
+# A leaf has no column. `stillness` is how often the signal did not move in it.
+NODE = record(i8="column skip first_term n_terms", f8="threshold intercept spread stillness")
+# `low` and `high` bound the column's clean values in that leaf.
+TERM = record(i8="column", f8="weight low high")
+
+_EXTRAPOLATION = 0.5  # the share of a prediction from beyond those bounds that is not trusted
 
 
 class Predictors(NamedTuple):
-    """One row for each signal that is predicted."""
+    experts: Array
+    nodes: Array
+    terms: Array
 
-    signal: Array
-    source: Array  # [.., input]: the signal that each input is a view of, or MISSING
-    views: Array  # [.., input]: and which view
-    bounds: Array  # [.., input, 2]: outside these, an input counts as missing
-    mean: Array  # [.., input + 1]; the step comes last
-    covariance: Array  # [.., input + 1, input + 1]
-    resolution: Array
-    tolerance: Array  # the largest clean error, in spreads
-    is_counter: Array
-
-
-class Predictions(NamedTuple):
-    """`[window, predictor]`, NaN where there was no reading or no history."""
-
-    expected: Array
-    seen: Array  # the reading that lay furthest from it
-    surprise: Array  # their distance; 1 is the largest that clean traffic showed
+    def inputs(self, expert: int) -> list[int]:
+        """The signals that an expert draws on, from the top of its tree down."""
+        nodes = self.nodes[self.experts["root"][expert] :][: self.experts["n_nodes"][expert]]
+        terms = self.terms[nodes["first_term"][0] :][: nodes["n_terms"].sum()]
+        columns = np.concatenate([nodes["column"][nodes["column"] >= 0], terms["column"]])
+        return list(dict.fromkeys((columns // N_VIEWS).tolist()))
 
 
-def views(readings: Readings, history: History) -> Array:
-    """`[view, window, signal]`."""
-    now = np.where(np.isnan(readings.last), history.before, readings.last)
-    return np.stack([now, history.before, now - history.before, history.trend])
+class Errors(NamedTuple):
+    """`[expert, window]`, NaN where an expert has nothing to say."""
+
+    residual: Array  # what was read less what was expected
+    spread: Array
+    z: Array  # the residual in spreads, less what rounding and timing could account for
+    swing: Array  # likewise, how far the readings strayed within the window
+    stillness: Array  # the chance that the signal stayed as it was, if it did; else 0
 
 
-def predict(predictors: Predictors, readings: Readings, history: History) -> Predictions:
-    shape = (len(readings.last), len(predictors.signal))
-    out = Predictions(*np.full((3, *shape), np.nan, np.float32))
-    scratch = np.empty(predictors.covariance.shape[1:])
-    _predict(predictors, views(readings, history), readings, scratch, out)
-    return out
+def predict(predictors: Predictors, chosen: Array, views: Array) -> Errors:
+    errors = Errors(*np.full((5, len(chosen), views.shape[1]), np.nan, np.float32))
+    _predict(predictors, chosen, views, errors)
+    return errors
 
 
 @helper
-def _condition(covariance: Array, present: int, out: Array) -> None:
-    """Gauss-Jordan on the inputs whose bits are set in `present`.
+def _blur(views: Array, column: int, window: int) -> float:
+    view = column % N_VIEWS
+    blur: float = views[column - view + BLUR, window]
+    return 1.0 if view == AGE and blur > 0 else blur
 
-    The last column then holds their weights, and its last entry the variance that is left.
-    """
-    size = len(covariance)
-    for row in range(size):
-        for column in range(size):
-            out[row, column] = covariance[row, column]
-    for pivot in range(size - 1):
-        if present >> pivot & 1:
-            for column in range(size - 1, pivot - 1, -1):
-                out[pivot, column] /= out[pivot, pivot]
-            for row in range(size):
-                for column in range(size - 1, pivot - 1, -1):
-                    if row != pivot:
-                        out[row, column] -= out[row, pivot] * out[pivot, column]
+
+@helper
+def _leaf(nodes: Array, at: int, views: Array, window: int) -> int:
+    """The leaf for a window, or -1 if a branch cannot be decided."""
+    while nodes[at].column >= 0:
+        node = nodes[at]
+        beyond = views[node.column, window] - node.threshold
+        if not abs(beyond) >= _blur(views, node.column, window):
+            return -1
+        at += node.skip if beyond > 0 else 1
+    return at
 
 
 @kernel
-def _predict(
-    model: Predictors, views: Array, readings: Readings, solved: Array, out: Predictions
-) -> None:
-    inputs = model.source.shape[1]
-    for row in range(len(model.signal)):
-        signal, source, view = model.signal[row], model.source[row], model.views[row]
-        bounds, mean, solved_for = model.bounds[row], model.mean[row], -1
+def _predict(model: Predictors, chosen: Array, views: Array, out: Errors) -> None:
+    for row in range(len(chosen)):
+        expert = model.experts[chosen[row]]
+        own = expert.signal * N_VIEWS
+        target = own + (STEP if expert.is_step else NOW)
         for window in range(views.shape[1]):
-            before = views[BEFORE, window, signal]
-            low, high = readings.low[window, signal], readings.high[window, signal]
-            if np.isnan(before) or np.isnan(low) or (model.is_counter[row] and low < before):
+            residual, swing = np.float64(views[target, window]), views[own + SWING, window]
+            at = (
+                -1 if np.isnan(residual + swing) else _leaf(model.nodes, expert.root, views, window)
+            )
+            if at < 0:
                 continue
-            present = 0
-            for slot in range(inputs):
-                value = views[view[slot], window, source[slot]]
-                if source[slot] >= 0 and bounds[slot, 0] <= value <= bounds[slot, 1]:
-                    present |= 1 << slot
-            if present != solved_for:
-                _condition(model.covariance[row], present, solved)
-                solved_for = present
-            expected = before + mean[inputs]
-            for slot in range(inputs):
-                if present >> slot & 1:
-                    value = views[view[slot], window, source[slot]]
-                    expected += solved[slot, inputs] * (value - mean[slot])
-            seen = low if expected - low > high - expected else high
-            spread = np.sqrt(abs(solved[inputs, inputs]))
-            allowed = max(spread * model.tolerance[row], model.resolution[row])
-            out.expected[window, row], out.seen[window, row] = expected, seen
-            out.surprise[window, row] = abs(seen - expected) / allowed
+            leaf, blur = model.nodes[at], views[own + BLUR, window]
+            slack = np.float64(blur)
+            residual -= leaf.intercept
+            for number in range(leaf.first_term, leaf.first_term + leaf.n_terms):
+                term = model.terms[number]
+                value = views[term.column, window]
+                residual -= term.weight * value
+                outside = max(term.low - value, value - term.high, 0.0)
+                doubt = _blur(views, term.column, window) + _EXTRAPOLATION * outside
+                slack += abs(term.weight) * doubt
+            if np.isnan(residual):
+                continue
+            out.residual[row, window], out.spread[row, window] = residual, leaf.spread
+            out.z[row, window] = np.sign(residual) * max(abs(residual) - slack, 0.0) / leaf.spread
+            out.swing[row, window] = expert.is_step * max(swing - slack, 0.0) / leaf.spread
+            is_still = expert.is_step and views[target, window] == 0
+            out.stillness[row, window] = is_still * min(leaf.stillness + 2 * blur / leaf.spread, 1)

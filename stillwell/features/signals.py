@@ -1,19 +1,32 @@
-"""Register and coil values as a table of windows by signals. NaN is missing, which is not zero."""
+"""Registers, coils and a table's columns as windows by signals. NaN is missing, and not zero."""
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from stillwell.core.batches import Array, ranges
+from stillwell.core.batches import Array, ranges, record
 from stillwell.core.jit import helper, kernel
-from stillwell.core.state import Stateful
-from stillwell.core.tables import Index, fields
-from stillwell.core.terms import READ, WRITE
+from stillwell.core.tables import MISSING, Index, fields
+from stillwell.core.terms import (
+    FLOAT32,
+    INT16,
+    INT32,
+    READ,
+    SECOND_NS,
+    SWAPPED,
+    UINT32,
+    WRITE,
+)
 from stillwell.features.known import SIGNAL_KEY
 from stillwell.features.tally import HIGH, LAST, LOW
 from stillwell.features.windows import Windows
 
-_WORD = 1 << 16
+WORD = 1 << 16
+_LARGEST = 1e30  # stands for any float beyond it, and keeps sums of them finite
+
+# What one access cell gave one signal.
+SAMPLE = record(i8="cell signal", f8="low high last")
 
 
 class Readings(NamedTuple):
@@ -23,13 +36,7 @@ class Readings(NamedTuple):
     high: Array
     last: Array
     written: Array
-
-
-class History(NamedTuple):
-    """`[window, signal]`: what was known of each signal as the window began."""
-
-    before: Array  # its latest value, unless that had gone stale
-    trend: Array  # the step that brought it there
+    second: Array  # when the latest of them came
 
 
 def addressed(keys: Array) -> Array:
@@ -39,97 +46,100 @@ def addressed(keys: Array) -> Array:
     return each
 
 
-@helper
-def signed(value: Any) -> Any:
-    """A 16-bit word, or an array of them, as two's complement."""
-    return value - _WORD * (value >= _WORD // 2)
-
-
 class Reader:
-    def __init__(self, signals: Array) -> None:
-        self.index = Index(*fields(signals, SIGNAL_KEY))
-        self._is_signed = signals["signed"] == 1
+    """`columns` are those of the input's table. Each feeds the signal of the same name."""
+
+    def __init__(self, signals: Array, names: Sequence[str] = (), columns: Sequence[str] = ()):
+        self._index, self._types = Index(*fields(signals, SIGNAL_KEY)), signals["type"].copy()
+        by_name = {name.casefold(): number for number, name in enumerate(names)}
+        self.fed = np.array([by_name.get(name.casefold(), MISSING) for name in columns], np.int64)
 
     def of(self, windows: Windows) -> Readings:
         keys, cells = windows.accesses
-        readings = Readings(*np.full((4, len(windows), len(self._is_signed)), np.nan, np.float32))
-        columns = self.index.find(*fields(addressed(keys), SIGNAL_KEY))
-        first_columns = np.cumsum(keys["n_values"]) - keys["n_values"]
-        order = windows.accesses.cells_of(keys["n_values"] > 0)
-        order = order[np.argsort(cells["last_ns"][order], kind="stable")]
-        _spread(
-            keys, cells, order, windows.values, columns, first_columns, self._is_signed, readings
-        )
+        readings = Readings(*np.full((5, len(windows), len(self._types)), np.nan))
+        _spread(keys, cells, self.samples(windows, keys["n_values"] > 0), readings)
+        if len(self.fed):
+            window, column = np.nonzero(~np.isnan(windows.columns[..., LAST]) & (self.fed >= 0))
+            at = (window, self.fed[column])
+            readings.low[at], readings.high[at], readings.last[at] = windows.columns[
+                window, column
+            ].T
+            readings.second[at] = windows.windows["second"][window]
         return readings
+
+    def samples(self, windows: Windows, is_chosen: Array) -> Array:
+        """The values of the chosen access keys, each as its signal's type, in time order."""
+        keys, cells = windows.accesses
+        order = windows.accesses.cells_of(is_chosen)
+        order = order[np.argsort(cells["last_ns"][order], kind="stable")]
+        samples = np.empty(keys["n_values"][cells["key"][order]].sum(), SAMPLE)
+        if not len(samples):
+            return samples
+        signals = self._index.find(*fields(addressed(keys), SIGNAL_KEY))
+        firsts = np.cumsum(keys["n_values"]) - keys["n_values"]
+        count = _decode(keys, cells, order, windows.values, signals, firsts, self._types, samples)
+        return samples[:count]
+
+
+@helper
+def _signed(value: float, size: int) -> float:
+    return value - size * (value >= size // 2)
+
+
+@helper
+def _joined(first: float, second: float, kind: int) -> float:
+    if kind > FLOAT32:
+        first, second, kind = second, first, kind - SWAPPED
+    bits = first * WORD + second
+    if kind == FLOAT32:
+        number = float(np.uint32(bits).view(np.float32))
+        return number if np.isnan(number) else min(max(number, -_LARGEST), _LARGEST)
+    return _signed(bits, WORD * WORD) if kind == INT32 else bits
 
 
 @kernel
-def _spread(
+def _decode(
     keys: Array,
     cells: Array,
     order: Array,
     values: Array,
-    columns: Array,
-    first_columns: Array,
-    is_signed: Array,
-    out: Readings,
-) -> None:
+    signals: Array,
+    firsts: Array,
+    types: Array,
+    out: Array,
+) -> int:
+    count = 0
     for number in order:
         cell = cells[number]
-        key = keys[cell.key]
-        for position in range(key.n_values):
-            column = columns[first_columns[cell.key] + position]
-            if column < 0:
+        size = keys[cell.key].n_values
+        for position in range(size):
+            signal, at = signals[firsts[cell.key] + position], cell.values + position
+            if signal < 0 or (types[signal] >= UINT32 and position + 1 == size):
                 continue
-            seen, at = values[cell.values + position], (cell.window, column)
-            low, high, last = seen[LOW], seen[HIGH], seen[LAST]
-            if is_signed[column]:
-                low, high, last = signed(low), signed(high), signed(last)
+            low, high, last = values[at, LOW], values[at, HIGH], values[at, LAST]
+            if types[signal] >= UINT32:  # each word's extremes say nothing of the pair's
+                low = high = last = _joined(last, values[at + 1, LAST], types[signal])
+            elif types[signal] == INT16:
+                low, high, last = _signed(low, WORD), _signed(high, WORD), _signed(last, WORD)
                 low, high = min(low, high, last), max(low, high, last)
-            if key.action == WRITE:
-                out.written[at] = last
-            elif key.action == READ:
-                out.low[at] = out.low[at] if out.low[at] < low else low
-                out.high[at] = out.high[at] if out.high[at] > high else high
-                out.last[at] = last
-
-
-class Memory(Stateful):
-    """Carries each signal from one reading to the next. A write makes it start afresh."""
-
-    STATE = ("_value", "_trend", "_age")
-
-    def __init__(self, stale_after: Array) -> None:
-        self._stale_after = stale_after
-        self._value, self._trend = np.full((2, len(stale_after)), np.nan, np.float32)
-        self._age = np.zeros(len(stale_after), np.int64)
-
-    def of(self, is_fresh: Array, readings: Readings) -> History:
-        history = History(*np.empty((2, *readings.last.shape), np.float32))
-        state = (self._value, self._trend, self._age)
-        _remember(np.ascontiguousarray(is_fresh), readings, self._stale_after, *state, history)
-        return history
+            if np.isnan(last) and keys[cell.key].action == WRITE:
+                low = high = last = _LARGEST  # no sound command writes a NaN
+            sample = out[count]
+            sample.cell, sample.signal = number, signal
+            sample.low, sample.high, sample.last = low, high, last
+            count += not np.isnan(last)
+    return count
 
 
 @kernel
-def _remember(
-    is_fresh: Array,
-    readings: Readings,
-    stale_after: Array,
-    value: Array,
-    trend: Array,
-    age: Array,
-    out: History,
-) -> None:
-    for window in range(len(is_fresh)):
-        for signal in range(len(value)):
-            at = (window, signal)
-            age[signal] += 1
-            is_written = not np.isnan(readings.written[at])
-            if is_fresh[window] or is_written or age[signal] > stale_after[signal]:
-                value[signal] = trend[signal] = np.nan
-            out.before[at], out.trend[at] = value[signal], trend[signal]
-            # In the window of a write, a reading may date from either side of it.
-            if not np.isnan(readings.last[at]) and not is_written:
-                trend[signal] = readings.last[at] - value[signal]
-                value[signal], age[signal] = readings.last[at], 0
+def _spread(keys: Array, cells: Array, samples: Array, out: Readings) -> None:
+    for sample in samples:
+        cell = cells[sample.cell]
+        at = (cell.window, sample.signal)
+        out.second[at] = cell.last_ns / SECOND_NS
+        if keys[cell.key].action == WRITE:
+            out.written[at] = sample.last
+        elif keys[cell.key].action == READ:
+            out.low[at] = out.low[at] if out.low[at] < sample.low else sample.low
+            out.high[at] = out.high[at] if out.high[at] > sample.high else sample.high
+            out.last[at] = sample.last

@@ -1,5 +1,6 @@
 """One-second windows by packet time, each with its merged rows and accesses."""
 
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -9,7 +10,7 @@ import numpy as np
 from stillwell.core.batches import Array, Traffic
 from stillwell.core.state import Stateful
 from stillwell.core.tables import Table
-from stillwell.features.tally import ACCESS, ROW, Familiar, Tallies, close_window, tally
+from stillwell.features.tally import ACCESS, CELL, ROW, Familiar, Tallies, close_window, tally
 
 
 class Tally(NamedTuple):
@@ -33,6 +34,7 @@ class Windows:
     rows: Tally
     accesses: Tally
     values: Array
+    columns: Array  # [window, column of a table, LOW or HIGH or LAST]
 
     def __len__(self) -> int:
         return len(self.windows)
@@ -47,7 +49,29 @@ class Windows:
             cells["window"] = number[cells["window"]]
             return _compact(tally.keys, cells)
 
-        return Windows(windows, chosen(self.rows), chosen(self.accesses), self.values)
+        tallies = (chosen(self.rows), chosen(self.accesses))
+        return Windows(windows, *tallies, self.values, self.columns[is_chosen])
+
+    def between(self, start: int, stop: int) -> "Windows":
+        """Consecutive windows, which carry on from those before them."""
+
+        def part(tally: Tally) -> Tally:
+            first, last = (bisect_left(tally.cells["window"], at) for at in (start, stop))
+            cells = tally.cells[first:last].copy()
+            cells["window"] -= start
+            return _compact(tally.keys, cells)
+
+        tallies = (part(self.rows), part(self.accesses))
+        windows = self.windows[start:stop].copy()
+        return Windows(windows, *tallies, self.values, self.columns[start:stop])
+
+    def batches(self, size: int) -> Iterator["Windows"]:
+        return (self.between(start, start + size) for start in range(0, len(self), size))
+
+    @classmethod
+    def of_table(cls, windows: Array, columns: Array) -> "Windows":
+        rows, accesses = (Tally(np.zeros(0, keys), np.zeros(0, CELL)) for keys in (ROW, ACCESS))
+        return cls(windows, rows, accesses, np.zeros((0, 3)), columns)
 
     @classmethod
     def join(cls, batches: Sequence["Windows"]) -> "Windows":
@@ -67,6 +91,7 @@ class Windows:
             joined([batch.rows for batch in batches]),
             joined([batch.accesses for batch in batches]),
             np.concatenate([batch.values for batch in batches]),
+            np.concatenate([batch.columns for batch in batches]),
         )
 
 
@@ -123,6 +148,7 @@ class Windower(Stateful):
                 _extract(tallies.row_keys, ROW, tallies.rows[rows], windows, values),
                 _extract(tallies.access_keys, ACCESS, tallies.accesses[accesses], windows, values),
                 tallies.values[values].copy(),
+                np.zeros((windows.stop - windows.start, 0, 3)),
             )
 
     def _end_batch(self) -> Iterator[Windows]:

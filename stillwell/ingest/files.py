@@ -21,6 +21,7 @@ STDIN = Path("-")
 BATCH_FRAMES = 1 << 14
 READ_BYTES = 1 << 20
 PIPE_PATIENCE_S = 0.25
+_GZIP = b"\x1f\x8b"
 
 
 class NotACaptureError(StillwellError):
@@ -34,7 +35,8 @@ class Captures:
     in `warnings` if the file just ends early, and in `damage` otherwise.
     """
 
-    def __init__(self, inputs: Sequence[Path]) -> None:
+    def __init__(self, inputs: Sequence[Path], stdin_head: bytes = b"") -> None:
+        self._stdin_head = stdin_head  # what was already taken from standard input
         self.warnings: list[str] = []
         self.damage: list[str] = []
         dated = [found for path in inputs for found in self._expand(path)]
@@ -45,7 +47,7 @@ class Captures:
     def read(self, on_bytes: Callable[[int], None] = lambda _: None) -> Iterator[Frames]:
         for path in self.paths:
             try:
-                yield from _read(path, READ_BYTES, on_bytes)
+                yield from _read(path, READ_BYTES, on_bytes, self._stdin_head * (path == STDIN))
             except EOFError:
                 self.warnings.append(f"{_name(path)} is cut short; all whole packets were read")
             except (DamageError, zlib.error, gzip.BadGzipFile) as error:
@@ -61,7 +63,7 @@ class Captures:
             except NotACaptureError:
                 skipped.append(child.name)
         if not found:
-            raise StillwellError(f"{path} holds no pcap or pcapng file")
+            raise StillwellError(f"{path} holds no pcap, pcapng or CSV file")
         if skipped:
             more = f" and {len(skipped) - 1} more" if len(skipped) > 1 else ""
             self.warnings.append(f"skipped {skipped[0]}{more} in {path}: not pcap or pcapng")
@@ -69,10 +71,27 @@ class Captures:
 
 
 def is_capture(path: Path) -> bool:
+    return _is_file(path) and not is_foreign(path)
+
+
+def is_foreign(path: Path) -> bool:
+    """Whether it is a plain file, and not a capture."""
     try:
-        return _is_file(path) and _first_time(path) < np.inf
+        if _is_file(path):
+            _first_time(path)
     except NotACaptureError:
-        return False
+        return True
+    return False
+
+
+def has_capture_magic(head: bytes) -> bool:
+    return head.startswith(_GZIP) or format_of(head) is not None
+
+
+def read_head(descriptor: int, head: bytes = b"") -> bytes:
+    while len(head) < 4 and (more := os.read(descriptor, 4 - len(head))):
+        head += more
+    return head
 
 
 def _is_file(path: Path) -> bool:
@@ -101,12 +120,10 @@ def _first_time(path: Path) -> float:
 class _Input(io.RawIOBase):
     """A file or pipe that reports its progress, and whose first bytes can be seen in advance."""
 
-    def __init__(self, descriptor: int, on_bytes: Callable[[int], None]) -> None:
+    def __init__(self, descriptor: int, on_bytes: Callable[[int], None], head: bytes) -> None:
         self._file = io.FileIO(descriptor, closefd=False)
         self._on_bytes = on_bytes
-        self.head = b""
-        while len(self.head) < 4 and (more := os.read(descriptor, 4 - len(self.head))):
-            self.head += more
+        self.head = read_head(descriptor, head)
 
     def readable(self) -> bool:
         return True
@@ -131,11 +148,13 @@ class _Input(io.RawIOBase):
         )
 
 
-def _read(path: Path, read_bytes: int, on_bytes: Callable[[int], None]) -> Iterator[Frames]:
+def _read(
+    path: Path, read_bytes: int, on_bytes: Callable[[int], None], head: bytes = b""
+) -> Iterator[Frames]:
     with ExitStack() as stack:
         file = sys.stdin.buffer if path == STDIN else stack.enter_context(path.open("rb"))
-        source = _Input(file.fileno(), on_bytes)
-        if source.head.startswith(b"\x1f\x8b"):
+        source = _Input(file.fileno(), on_bytes, head)
+        if source.head.startswith(_GZIP):
             unzipped = gzip.GzipFile(fileobj=io.BufferedReader(source, read_bytes))
             yield from _frames(_name(path), _reader_of(unzipped), read_bytes)
         else:

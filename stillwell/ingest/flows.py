@@ -4,11 +4,27 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stillwell.core.batches import DECODED, Array, Record, record
+from stillwell.core.batches import BODILESS, DECODED, Array, Record, record
+from stillwell.core.counters import Count
 from stillwell.core.jit import helper, kernel
 from stillwell.core.tables import Cache, Table, claim, find, mix
-from stillwell.core.terms import ACK, ARP, ARP_REPLY, FIN, ICMP, ICMPV6, NO_APP, RST, SYN, TCP, UDP
-from stillwell.ingest.exchange import FLOW, MAX_PENDING, PENDING, Output
+from stillwell.core.terms import (
+    ACK,
+    ARP,
+    ARP_REPLY,
+    FIN,
+    ICMP,
+    ICMPV6,
+    MODBUS,
+    NO_APP,
+    REQUEST,
+    RESPONSE,
+    RST,
+    SYN,
+    TCP,
+    UDP,
+)
+from stillwell.ingest.exchange import FLOW, MAX_PENDING, PENDING, Output, emit
 from stillwell.ingest.messages import app_on_port, is_worth_reading
 from stillwell.ingest.reassembly import BUFFER_BYTES, SIDE, Buffers, receive, start_at
 
@@ -94,6 +110,16 @@ def _is_from_client(packet: Record, flow: Record) -> bool:
 
 
 @helper
+def _emit_described(packet: Record, out: Output) -> None:
+    """The one source of described packets names a Modbus function, and no unit or address."""
+    if packet.action:
+        outcome = REQUEST if packet.to_server else RESPONSE
+        emit(out, packet, MODBUS, packet.function, packet.action, outcome).unit = 0
+        out.counters[Count.MODBUS_REQUESTS] += packet.to_server
+        out.counters[Count.MODBUS_RESPONSES] += not packet.to_server
+
+
+@helper
 def _follow_tcp(data: Array, packet: Record, state: Flows, services: Services, out: Output) -> None:
     progress = state.progress[0]
     sender, receiver = (
@@ -114,7 +140,9 @@ def _follow_tcp(data: Array, packet: Record, state: Flows, services: Services, o
     side, seq = sides[direction], packet.seq + (handshake & SYN != 0)
     if handshake & SYN and not side.started:
         start_at(side, seq, False)
-    if packet.size and not packet.flags & RST and is_worth_reading(flow):
+    if packet.status == BODILESS:
+        _emit_described(packet, out)
+    elif packet.size and not packet.flags & RST and is_worth_reading(flow):
         requests, owner = state.requests[slot], 2 * slot + direction + 1
         receive(data, packet, seq, flow, side, requests, state.buffers, owner, out)
     packet.port = packet.dst_port if packet.to_server else packet.src_port
@@ -143,11 +171,12 @@ def follow(data: Array, packets: Array, state: Flows, services: Services, out: O
             return number
         progress.packets += 1
         progress.segment += packet.fresh
-        if packet.status != DECODED:
+        if packet.status != DECODED and packet.status != BODILESS:
             continue
         used.packet = number
         if packet.protocol == TCP and (packet.src_port or packet.dst_port):
             _follow_tcp(data, packet, state, services, out)
         else:
             _orient_datagram(packet, services)
+        packet.status = DECODED
     return len(packets)

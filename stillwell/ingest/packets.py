@@ -1,10 +1,14 @@
 """Frames to packets, with the copies that a span port makes marked as such."""
 
+import numpy as np
+
 from stillwell.core.addresses import Ipv6Seen
 from stillwell.core.batches import (
+    BODILESS,
     CLOCK_ONLY,
     DECODED,
     DUPLICATE,
+    PACKET,
     UNDECODABLE,
     Array,
     Record,
@@ -13,7 +17,7 @@ from stillwell.core.batches import (
 from stillwell.core.counters import Count
 from stillwell.core.jit import helper, kernel
 from stillwell.core.tables import mix
-from stillwell.core.terms import TICK
+from stillwell.core.terms import DESCRIBED, TICK
 from stillwell.ingest.layers import BROKEN, FRAGMENT, UNKNOWN_LINK, peel
 from stillwell.ingest.octets import be32, u8
 
@@ -21,6 +25,7 @@ DUPLICATE_NS = 1_000_000
 RECENT = record(i8="digest ts_ns")
 RECENT_SIZE = 1 << 12
 _DIGESTED_BYTES = 260
+_PACKET_BYTES = PACKET.itemsize
 
 
 @helper
@@ -51,6 +56,12 @@ def _is_copy(data: Array, packet: Record, recent: Array) -> bool:
     return False
 
 
+@helper
+def _copy(source: Array, target: Array) -> None:
+    for at in range(min(len(source), _PACKET_BYTES)):
+        target[at] = source[at]
+
+
 @kernel
 def decode_frames(
     data: Array, records: Array, packets: Array, recent: Array, seen: Ipv6Seen, counters: Array
@@ -58,11 +69,16 @@ def decode_frames(
     """Fill `packets`, which start out zero, one for each frame."""
     for number in range(len(records)):
         frame, packet = records[number], packets[number]
+        if frame.link == DESCRIBED:
+            _copy(data[frame.offset :][: frame.captured], packets[number:].view(np.uint8))
         packet.ts_ns, packet.fresh = frame.ts_ns, frame.fresh
         if frame.link == TICK:
             packet.status = CLOCK_ONLY
             continue
         counters[Count.PACKETS] += 1
+        if frame.link == DESCRIBED:
+            packet.status = BODILESS
+            continue
         counters[Count.CAPTURE_TRUNCATED] += frame.captured < frame.length
         result = peel(data, frame, packet, seen)
         if result in (BROKEN, UNKNOWN_LINK):

@@ -9,7 +9,8 @@ from stillwell.core.batches import Array, Frames
 from stillwell.core.terms import ARP_REPLY, ARP_REQUEST, SECOND_NS
 from stillwell.ingest.protocols.modbus import PORT, READ_COILS, READ_HOLDING, WRITE_REGISTER
 from stillwell.lab import modbus, wire
-from stillwell.lab.process import HIGH_MARK, SET_POINTS, Process
+from stillwell.lab.process import HIGH_MARK, SET_POINTS, WASH_RATE, Process
+from stillwell.lab.sabotage import Sabotage, Saboteur
 from stillwell.lab.wire import BROADCAST_MAC, Connection, Node
 
 UNIT = 1
@@ -38,9 +39,9 @@ POINTS = {
     **_points(0, READ_COILS, 46, "Valv_17 Valv_18"),
     **_points(0, READ_COILS, 49, "Valv_20"),
     **_points(1, READ_HOLDING, 1, "Tank_6"),
-    **_points(2, READ_HOLDING, 1, "Tank_7 Flow_sensor_1"),
-    **_points(2, READ_HOLDING, 10, "Tank_7_high"),
-    **_points(2, READ_COILS, 1, "Pump_5"),
+    **_points(2, READ_HOLDING, 1, "Tank_7 Flow_sensor_1 Filter_drop"),
+    **_points(2, READ_HOLDING, 10, "Tank_7_high Wash_rate"),
+    **_points(2, READ_COILS, 1, "Pump_5 Backwash"),
     **_points(3, READ_HOLDING, 1, "Tank_8 Flow_sensor_2 Flow_sensor_4"),
     **_points(3, READ_HOLDING, 10, "Tank_8_high"),
     **_points(3, READ_COILS, 1, "Pump_6 Valv_22"),
@@ -51,15 +52,6 @@ _WRITE_EVERY_S, _ARP_EVERY_S = 90, 60
 _WARM_UP_S = 600
 
 
-class Forgery(NamedTuple):
-    """From `start_s` to `end_s` into the run, a point is reported `offset` away from the truth."""
-
-    point: str
-    start_s: int
-    end_s: int
-    offset: int
-
-
 class Plant:
     """Each point is read in a request of its own, as often as `packets_per_s` allows."""
 
@@ -68,11 +60,14 @@ class Plant:
         seed: int,
         packets_per_s: float = TESTBED_PACKETS_PER_S,
         start_s: int = START_S,
-        forgeries: Sequence[Forgery] = (),
+        sabotage: Sequence[Sabotage] = (),
+        is_daily: bool = False,
     ) -> None:
         self._random = np.random.default_rng(seed)
-        self._process = Process(self._random)
-        self._start_s, self._forgeries = start_s, forgeries
+        self._process = Process(self._random, start_s - _WARM_UP_S, is_daily)
+        self._start_s, self._is_washing = start_s, False
+        self._saboteur = Saboteur(sabotage, self._process)
+        self.sabotaged = self._saboteur.done  # with the times at which each really took hold
         self._period_s = 2 * len(POINTS) / packets_per_s
         self._chunk_s = min(max(int(_CHUNK_PACKETS / packets_per_s), 1), 600)
         self._connections = [Connection(HMI, plc, PORT, self._random) for plc in PLCS]
@@ -85,19 +80,13 @@ class Plant:
         for first in range(0, seconds, self._chunk_s):
             frames, shown = [] if first else opening, []
             for second in range(first, min(first + self._chunk_s, seconds)):
-                instruments = self._process.step()
+                instruments = self._saboteur.step(second)
                 shown.append([instruments[name] for name in POINTS])
                 frames += self._now_and_then(second)
-            values = self._reported(first, np.array(shown))
+            values = np.clip(np.rint(shown), 0, 0xFFFF).astype(np.int64)
             for plc in range(len(PLCS)):
                 frames += self._poll(plc, first, values)
             yield Frames.merge(frames)
-
-    def _reported(self, first: int, values: Array) -> Array:
-        second = first + np.arange(len(values))
-        for point, start_s, end_s, offset in self._forgeries:
-            values[(start_s <= second) & (second < end_s), list(POINTS).index(point)] += offset
-        return np.clip(np.rint(values), 0, 0xFFFF).astype(np.int64)
 
     def _poll(self, plc: int, first: int, values: Array) -> list[Frames]:
         columns = np.flatnonzero(_TABLE[:, 0] == plc)
@@ -118,14 +107,19 @@ class Plant:
         )
 
     def _now_and_then(self, second: int) -> list[Frames]:
-        """An operator moves a set point, or the HMI refreshes its ARP cache."""
-        frames = []
+        """The HMI writes a set point, for an operator or a sequence, or refreshes its ARP cache."""
         write, refresh, fraction = self._random.random(3)
+        orders = self._saboteur.orders.copy()
         if write < 1 / _WRITE_EVERY_S:
             name = SET_POINTS[self._writes_made % len(SET_POINTS)]
             self._writes_made += 1
-            value = HIGH_MARK + 50 * int(self._random.integers(-6, 7))
-            self._process.set_points[name] = value
+            orders[name] = HIGH_MARK + 50 * int(self._random.integers(-6, 7))
+        if self._process.is_washing != self._is_washing:
+            self._is_washing = self._process.is_washing
+            orders["Wash_rate"] = WASH_RATE * self._is_washing
+        self._process.set_points |= orders
+        frames = []
+        for name, value in orders.items():
             exchange = modbus.writes(np.ones(1), UNIT, WRITE_REGISTER, POINTS[name].address, value)
             when = self._ns(np.array([second + 0.99 * fraction]))
             frames += modbus.session(HMI, PLCS[POINTS[name].plc], when, exchange, self._random)

@@ -11,7 +11,8 @@ from stillwell.core.terms import SECOND_NS
 from stillwell.ingest.protocols.modbus import WRITE_COIL, WRITE_REGISTER
 from stillwell.lab import attacks
 from stillwell.lab.attacks import Scene
-from stillwell.lab.plant import HMI, PLCS, POINTS, START_S, Forgery, Plant
+from stillwell.lab.plant import HMI, PLCS, POINTS, START_S, Plant
+from stillwell.lab.sabotage import Sabotage
 from stillwell.lab.wire import Node
 
 PACKETS_PER_S = 120
@@ -59,6 +60,6 @@ def attacked_run(seed: int) -> Iterator[Frames]:
         attacks.flood(scene(FLOOD, 0)),
         attacks.one_write(scene(SET_POINT, limit.plc, HMI), WRITE_REGISTER, limit.address, 6000),
     ]
-    forgery = Forgery("Tank_7", FORGERY.start_s, FORGERY.start_s + FORGERY.duration_s, 300)
+    forgery = Sabotage("forged value", "Tank_7", FORGERY.start_s, FORGERY.duration_s, 300)
     plant = Plant(seed, PACKETS_PER_S, ATTACKED_START_S, [forgery])
     return attacks.inject(plant.run(ATTACKED_S), injected)

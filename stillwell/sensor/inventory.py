@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
@@ -10,13 +9,46 @@ import numpy as np
 from stillwell.core.addresses import mac_text
 from stillwell.core.batches import Array, Frames
 from stillwell.core.counters import nested
+from stillwell.core.events import iso_time
+from stillwell.core.export import Export
 from stillwell.core.tables import Index, fields
-from stillwell.core.terms import ACTIONS, APPS, MALFORMED, REFUSED, REQUEST, protocol_name
+from stillwell.core.terms import (
+    ACTIONS,
+    APPS,
+    MALFORMED,
+    REFUSED,
+    REQUEST,
+    SECOND_NS,
+    protocol_name,
+)
 from stillwell.features.conversations import ends
 from stillwell.features.windows import Tally, Windower, Windows
 from stillwell.ingest.decoder import Decoder
 
 MAX_ENTRIES = 20_000  # in each list
+
+
+def describe_table(export: Export) -> dict[str, Any]:
+    return {
+        "rows": len(export.ts_ns),
+        "period_s": export.period_s,
+        "start": iso_time(export.ts_ns[0] / SECOND_NS),
+        "end": iso_time(export.ts_ns[-1] / SECOND_NS),
+        "signals": [
+            {
+                "name": name,
+                "readings": int(np.count_nonzero(~np.isnan(values))),
+                "lowest": float(np.nanmin(values)),
+                "highest": float(np.nanmax(values)),
+                "mean": float(f"{np.nanmean(values):.6g}"),
+            }
+            for name, values in zip(export.names, export.values.T, strict=True)
+        ],
+        "events": [
+            {"start": iso_time(event.start_s), "end": iso_time(event.end_s), "label": event.label}
+            for event in export.events or []
+        ],
+    }
 
 
 class _Totals(Counter[tuple[int, ...]]):
@@ -56,7 +88,7 @@ class Inventory:
         self._bounds = [min(seconds), max(seconds)]
 
     def report(self) -> dict[str, Any]:
-        times = [datetime.fromtimestamp(second, UTC).isoformat() for second in self._bounds]
+        times = list(map(iso_time, self._bounds))
         start, end = times if times else (None, None)
         text = self._text
         return nested(self.counters) | {

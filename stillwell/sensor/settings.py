@@ -1,25 +1,59 @@
 """`stream.yaml`. The copy at the top of the repository explains each setting."""
 
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
+from zoneinfo import ZoneInfo
 
 from pydantic import Field, ValidationError, field_validator
 
 from stillwell.alerts.incidents import DEFAULT_QUIET_S
+from stillwell.core.baseline import Name, Point, one_of
 from stillwell.core.documents import Strict, first_problem, read_yaml
 from stillwell.core.errors import StillwellError
-from stillwell.core.terms import DAY_S
+from stillwell.core.terms import DAY_S, SIGNAL_KINDS
 from stillwell.detectors.combine import DETECTORS
+from stillwell.features.known import signal_key
 from stillwell.ingest.clock import DEFAULT_MAX_GAP_S
+
+
+class SignalSetting(Point):
+    kind: Annotated[str, one_of(SIGNAL_KINDS)] | None = None
+    device: Name = ""
+
+    def __str__(self) -> str:
+        return self.name or f"{self.space} {self.address} of {self.server} unit {self.unit}"
 
 
 class Settings(Strict):
     model: Path | None = None
     detectors: tuple[str, ...] = tuple(DETECTORS)
     false_incidents_per_day: float = Field(default=1.0, gt=0)
+    operating_point: Literal["budget", "precision"] = "budget"
     seed: int = Field(default=0, ge=0, lt=1 << 31)
     incident_quiet_s: int = Field(default=DEFAULT_QUIET_S, ge=5, le=DAY_S)
     max_gap_s: int = Field(default=DEFAULT_MAX_GAP_S, ge=5, le=DAY_S)
+    timezone: str = "UTC"
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    signals: tuple[SignalSetting, ...] = ()
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_timezone(cls, name: str) -> str:
+        try:
+            return name if name == "UTC" else ZoneInfo(name).key
+        except (KeyError, ValueError, OSError):
+            raise ValueError("expected a name such as Europe/Rome") from None
+
+    @field_validator("signals")
+    @classmethod
+    def _distinct_signals(cls, signals: tuple[SignalSetting, ...]) -> tuple[SignalSetting, ...]:
+        seen = set[object]()
+        for signal in signals:
+            marks = {signal_key(signal), signal.name.casefold()} - {""}
+            if marks & seen:
+                raise ValueError(f"{signal} is listed twice")
+            seen |= marks
+        return signals
 
     @field_validator("detectors", mode="before")
     @classmethod
@@ -34,7 +68,7 @@ class Settings(Strict):
     @classmethod
     def load(cls, path: Path | None, **flags: Any) -> "Settings":
         """The file's settings, with the flags that were given on top."""
-        values = read_yaml(path, cls).model_dump() if path else {}
+        values = read_yaml(path, cls).model_dump(exclude_unset=True) if path else {}
         for name, value in values.items():
             if path and isinstance(value, Path):
                 values[name] = path.parent / value.expanduser()

@@ -3,10 +3,11 @@
 from collections import defaultdict
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import numpy as np
 
-from stillwell.core.addresses import IPV4, AddressBook, is_group_mac, mac_text
+from stillwell.core.addresses import IPV4, NOBODY, AddressBook, is_group_mac, mac_text
 from stillwell.core.baseline import (
     ANY_HIGH_PORT,
     Baseline,
@@ -16,7 +17,7 @@ from stillwell.core.baseline import (
     Signal,
     format_spans,
 )
-from stillwell.core.batches import Array
+from stillwell.core.batches import Array, Record
 from stillwell.core.errors import StillwellError
 from stillwell.core.tables import Index, fields
 from stillwell.core.terms import (
@@ -28,6 +29,7 @@ from stillwell.core.terms import (
     REQUEST,
     SPACES,
     TCP,
+    TYPES,
     WRITE,
     protocol_name,
 )
@@ -51,31 +53,33 @@ UNSETTLED_SHARE = (
 )
 
 
-def fit_baseline(windows: Windows, signals: Array, book: AddressBook) -> Baseline:
+def fit_baseline(windows: Windows, signals: Array, names: list[str], book: AddressBook) -> Baseline:
     text = cache(book.text)
     conversations = _conversations(windows, text)
     is_polled = any(conversation.silent_after_s for conversation in conversations)
     busy = np.flatnonzero(windows.windows["packets"])
-    ranged = signals[np.isfinite(signals["high"])].tolist()
     return Baseline(
         quiet_after_s=_patience(_gaps(busy, len(windows))) if is_polled else None,
         hosts=_hosts(windows.rows.keys, text),
         conversations=conversations,
         operations=_operations(windows, text),
         signals=[
-            Signal(
-                server=text(server),
-                port=port,
-                unit=unit,
-                space=SPACES[space],
-                address=address,
-                signed=is_signed,
-                low=low,
-                high=high,
-            )
-            for server, port, unit, space, address, is_signed, low, high in ranged
+            _signal(signal, name, text)
+            for signal, name in zip(signals, names, strict=True)
+            if name or np.isfinite(signal["high"])
         ],
     )
+
+
+def _signal(signal: Record, name: str, text: Names) -> Signal:
+    facts: dict[str, Any] = {"name": name}
+    if signal["server"] != NOBODY:
+        facts |= {field: int(signal[field]) for field in ("port", "unit", "address")}
+        facts |= {"server": text(signal["server"]), "space": SPACES[signal["space"]]}
+        facts["type"] = TYPES[signal["type"]] if signal["type"] else None
+    if np.isfinite(signal["high"]):
+        facts |= {"low": float(signal["low"]), "high": float(signal["high"])}
+    return Signal(**facts)
 
 
 def _hosts(keys: Array, text: Names) -> list[Host]:
@@ -115,6 +119,8 @@ def _ports(client: Array, server: Array, keys: Array) -> Array:
 
 def _conversations(windows: Windows, text: Names) -> list[Conversation]:
     (keys, cells), accesses = windows.rows, windows.accesses.keys
+    if not len(keys):
+        return []
     client, server = ends(keys)
     identity = np.stack([client, server, keys["protocol"], _ports(client, server, keys)], axis=1)
     same = Index(*identity.T)

@@ -1,51 +1,140 @@
-"""Thresholds from the false-alarm budget and the scores of clean traffic that was held out."""
+"""Thresholds from the scores of clean data that was held out, and of attacks injected into it.
 
-from collections.abc import Mapping, Sequence
+For each false-alarm budget on a ladder, a search shares that budget among the measures so that
+the fewest attacks are missed and the rest are caught soonest. The ladder is the trade-off curve.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from stillwell.core.batches import Array
+from stillwell.core.model import OperatingPoint
 from stillwell.core.terms import DAY_S
 from stillwell.detectors.combine import DETECTORS
 from stillwell.detectors.contract import Scores
 
 AIM = 0.5  # of the budget
 MAX_WINDOW_RATE = 0.01
-BLOCK_WINDOWS = 16  # neighbouring windows score alike, and would be one incident
+BLOCK_S = 16  # neighbouring windows score alike, and would be one incident
+LADDER = 2.0 ** np.arange(-8, 9)  # times the budget that `learn` was given
+PORTIONS, FREE_SHARE = (
+    12,
+    0.6,
+)  # the rest of a budget is spread evenly: no injector knows every attack
+DELAY_WEIGHT = 0.5  # an attack caught at its very end, against one missed
+MOMENTS = 32  # at which an attack's scores are kept
 _TAIL_SHARE, _MIN_TAIL, _MAX_TAIL = 0.01, 20, 200
 
-Peaks = Mapping[str, Array]  # for each measure, the highest score in each block
+FLOORS = {name: floor for one in DETECTORS.values() for name, floor in one.floors.items()}
 
 
-def block_peaks(scores: Scores, windows: int) -> Array:
-    peaks = np.zeros(-(-windows // BLOCK_WINDOWS))
-    np.maximum.at(peaks, scores.window // BLOCK_WINDOWS, scores.score.astype(np.float64))
+class Evidence(NamedTuple):
+    """Scores by models that were not fitted on the windows that they scored."""
+
+    clean: Array  # [measure, window]
+    attacks: Array  # [attack, measure, moment]: the highest so far
+    durations_s: Array
+    labelled: Array  # [measure, window of a labelled attack]
+
+    @classmethod
+    def join(cls, parts: Sequence["Evidence"]) -> "Evidence":
+        axes = (1, 0, 0, 1)
+        return cls(
+            *(np.concatenate(arrays, axis) for *arrays, axis in zip(*parts, axes, strict=True))
+        )
+
+
+def window_peaks(all_scores: Iterable[Scores], windows: int) -> Array:
+    """`[measure, window]`: the highest score."""
+    peaks = np.zeros((len(FLOORS), windows))
+    for scores in all_scores:
+        np.maximum.at(
+            peaks[list(FLOORS).index(scores.measure)],
+            scores.window,
+            scores.score.astype(np.float64),
+        )
     return peaks
 
 
-def thresholds(held_out: Sequence[Peaks], false_incidents_per_day: float) -> dict[str, float]:
-    """Each detector gets an equal share, and splits it among its measures.
+def by_moment(peaks: Array) -> Array:
+    moments = np.arange(MOMENTS) * (peaks.shape[1] - 1) // (MOMENTS - 1)
+    return np.maximum.accumulate(peaks, axis=1)[:, moments]
 
-    Every flagged block is budgeted as an incident of its own, which errs on the quiet side.
-    """
-    rate = min(AIM * false_incidents_per_day * BLOCK_WINDOWS / DAY_S, MAX_WINDOW_RATE) / len(
-        DETECTORS
+
+def window_rate(false_incidents_per_day: float, window_s: int) -> float:
+    """How often a block of clean windows may be flagged. Each is budgeted as an incident."""
+    return min(AIM * false_incidents_per_day * max(BLOCK_S, window_s) / DAY_S, MAX_WINDOW_RATE)
+
+
+def trade_off(evidence: Evidence, budgets: Iterable[float], window_s: int) -> list[OperatingPoint]:
+    starts = np.arange(0, evidence.clean.shape[1], max(BLOCK_S // window_s, 1))
+    ranked = -np.sort(-np.maximum.reduceat(evidence.clean, starts, axis=1))
+    return [
+        _point(evidence, budget, _search(evidence, ranked, window_rate(budget, window_s)))
+        for budget in budgets
+    ]
+
+
+def _search(evidence: Evidence, ranked: Array, rate: float) -> Array:
+    """Hand out portions of the rate one by one, then move them about while that helps."""
+    measures = np.arange(len(ranked))
+    is_active = ranked[:, 0] > 0.5 * np.array(list(FLOORS.values()))
+    even = (1 - FREE_SHARE) * rate / max(is_active.sum(), 1)
+    rates = even + FREE_SHARE * rate * np.arange(PORTIONS + 1) / PORTIONS
+    options = np.array(
+        [
+            [max(tail_quantile(peaks, one), floor) for one in rates]
+            for peaks, floor in zip(ranked, FLOORS.values(), strict=True)
+        ]
     )
-    found = {}
-    for detector in DETECTORS.values():
-        for measure, floor in detector.floors.items():
-            peaks = np.concatenate([np.zeros(0), *(fold.get(measure, ()) for fold in held_out)])
-            found[measure] = round(max(tail_quantile(peaks, rate / len(detector.floors)), floor), 3)
-    return found
+    waits = (evidence.attacks[:, :, None] <= options[..., None]).sum(axis=-1)
+
+    def cost(portions: Array) -> float:
+        wait = waits[:, measures, portions].min(axis=1)
+        harm = np.where(wait == MOMENTS, 1, DELAY_WEIGHT * wait / MOMENTS).sum()
+        # Where the attacks cannot tell, lower whichever threshold comes down most.
+        return float(harm + 1e-3 * np.log(options[measures, portions]).sum())
+
+    portions, moves = np.zeros(len(measures), np.int64), np.eye(len(measures), dtype=np.int64)
+    for _ in range(PORTIONS):
+        portions = min(portions + moves, key=cost)
+    while True:
+        nearby = [
+            portions - moves[giver] + move for giver in np.flatnonzero(portions) for move in moves
+        ]
+        best = min(nearby, key=cost)
+        if cost(best) >= cost(portions):
+            return options[measures, portions]
+        portions = best
 
 
-def tail_quantile(peaks: Array, rate: float) -> float:
-    """The score that blocks exceed at `rate`, from an exponential tail where the data runs out."""
-    ranked = np.sort(peaks)[::-1]
-    size = min(int(np.clip(_TAIL_SHARE * len(peaks), _MIN_TAIL, _MAX_TAIL)), len(ranked) - 1)
+def _point(evidence: Evidence, budget: float, thresholds: Array) -> OperatingPoint:
+    wait = (evidence.attacks <= thresholds[:, None]).sum(axis=-1).min(axis=1)
+    delays = (wait / MOMENTS * evidence.durations_s)[wait < MOMENTS]
+    true, false = (
+        (part > thresholds[:, None]).any(axis=0) for part in (evidence.labelled, evidence.clean)
+    )
+    return OperatingPoint(
+        false_incidents_per_day=budget,
+        missed_share=round(np.count_nonzero(wait == MOMENTS) / max(len(wait), 1), 4),
+        median_delay_s=round(np.median(delays), 1) if len(delays) else None,
+        precision=round(true.sum() / (true.sum() + false.sum()), 4) if true.any() else None,
+        recall=round(true.mean(), 4) if len(true) else None,
+        thresholds=dict(zip(FLOORS, thresholds.round(3).tolist(), strict=True)),
+    )
+
+
+def tail_quantile(ranked: Array, rate: float) -> float:
+    """The score that blocks exceed at `rate`, from an exponential tail where the data runs out.
+
+    `ranked` holds their scores, highest first.
+    """
+    size = min(int(np.clip(_TAIL_SHARE * len(ranked), _MIN_TAIL, _MAX_TAIL)), len(ranked) - 1)
     if size < 1:
         return -np.inf
-    allowed = rate * len(peaks)
+    allowed = rate * len(ranked)
     observed = ranked[min(int(allowed), len(ranked) - 1)]
     mean_excess = (ranked[:size] - ranked[size]).mean()
     fitted = ranked[size] + mean_excess * np.log(size / allowed) if allowed < size else observed

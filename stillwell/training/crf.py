@@ -1,4 +1,6 @@
-"""Fitting the CRF on windows in which a device's state is swapped in from another time."""
+"""Fitting the CRF: its chain, how the devices' states go together, and its weights."""
+
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
@@ -9,12 +11,17 @@ from stillwell.detectors.crf import N_EDGE_WEIGHTS, N_FIELD_WEIGHTS, N_PARTNERS,
 from stillwell.features.symbols import N_SYMBOLS
 
 PRIOR_COUNT = 0.5  # added to how often each pair of symbols was seen, and to how often chance would
-_SAMPLED_LABELS, _MAX_SAMPLES, _MAX_COUNTED = 200_000, 8000, 4096
-_SWAPPED_SHARE = 1 / 16
+_MAX_COUNTED = 4096
 _L2 = 1.0
 
 
-def fit_crf(symbols: Array, n_views: int, random: np.random.Generator) -> Crf:
+class Cases(NamedTuple):
+    symbols: Array  # [window, device]
+    tension: Array  # [role, device, window]
+    labels: Array  # [window, device]
+
+
+def fit_structure(symbols: Array, n_views: int) -> Crf:
     information = _mutual_information(symbols[:: len(symbols) // _MAX_COUNTED + 1])
     order = _chain_order(information)
     partners = np.repeat(order[:, None], N_PARTNERS, axis=1)  # itself stands for nobody
@@ -29,8 +36,7 @@ def fit_crf(symbols: Array, n_views: int, random: np.random.Generator) -> Crf:
                 agreement[position, slot] = _agreement(
                     symbols[:, device], symbols[:, partner], n_views
                 )
-    crf = Crf(order, partners, agreement, np.zeros(N_FIELD_WEIGHTS + N_EDGE_WEIGHTS))
-    return crf._replace(weights=fit_weights(crf, *_swapped(symbols, random)))
+    return Crf(order, partners, agreement, np.zeros(N_FIELD_WEIGHTS + N_EDGE_WEIGHTS))
 
 
 def _mutual_information(symbols: Array) -> Array:
@@ -69,17 +75,14 @@ def _agreement(own: Array, other: Array, n_views: int) -> Array:
     return np.log((counts + PRIOR_COUNT) / (by_chance + PRIOR_COUNT))
 
 
-def _swapped(symbols: Array, random: np.random.Generator) -> tuple[Array, Array]:
-    """Windows with some states from other windows, and which those are."""
-    count = min(_SAMPLED_LABELS // symbols.shape[1], _MAX_SAMPLES)
-    true, donor = symbols[random.integers(len(symbols), size=(2, count))]
-    shown = np.where(random.random(true.shape) < _SWAPPED_SHARE, donor, true)
-    return shown, shown != true
-
-
-def fit_weights(crf: Crf, symbols: Array, labels: Array) -> Array:
-    """Maximise the log-likelihood of `[window, device]` labels (the second paper's Eq. 14)."""
-    of_field, of_edge = (part.astype(np.float64) for part in crf.feature_functions(symbols))
+def fit_weights(crf: Crf, cases: list[Cases]) -> Crf:
+    """Maximise the log-likelihood of the labels (the second paper's Eq. 14)."""
+    symbols, tension, labels = (
+        np.concatenate(parts, axis) for *parts, axis in zip(*cases, (0, 2, 0), strict=True)
+    )
+    of_field, of_edge = (
+        part.astype(np.float64) for part in crf.feature_functions(symbols, tension)
+    )
     labels = labels.T[crf.order]
 
     def totals(is_one: Array, differs: Array) -> Array:
@@ -93,4 +96,4 @@ def fit_weights(crf: Crf, symbols: Array, labels: Array) -> Array:
         value = log_z.sum() - observed @ weights + _L2 * weights @ weights / 2
         return value, totals(*expected) - observed + _L2 * weights
 
-    return minimize(loss, crf.weights, jac=True, method="L-BFGS-B").x
+    return crf._replace(weights=minimize(loss, crf.weights, jac=True, method="L-BFGS-B").x)

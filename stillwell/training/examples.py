@@ -1,6 +1,5 @@
 """Labelled rows for the classifier, from attacks injected into the user's own clean traffic."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +12,8 @@ from stillwell.core.terms import SECOND_NS, TCP
 from stillwell.detectors.rules_traffic import SCAN_FAN_OUT
 from stillwell.features.conversations import NEW, is_upkeep
 from stillwell.features.extractor import Extractor, Features
-from stillwell.features.known import Known, Layout
+from stillwell.features.known import Known
+from stillwell.features.layout import Layout
 from stillwell.features.rows import CLASSES, NORMAL
 from stillwell.features.tally import ROW
 from stillwell.features.windows import Windows
@@ -22,6 +22,7 @@ from stillwell.lab import everyday
 from stillwell.lab.attacks import INJECTORS, Attack, Scene, inject
 from stillwell.lab.wire import Node
 from stillwell.sensor.pipeline import capture_stages
+from stillwell.training.trials import Trial
 
 ROUNDS = 48
 ATTACK_S = 3.0
@@ -48,11 +49,15 @@ class Cast:
             *fields(talks, "protocol port")
         )
         worth = 0.01 + is_unicast * (1 + (talks["protocol"] == TCP) + 8 * (talks["app"] > 0))
-        self._talks, self._odds = talks, worth / worth.sum()
+        self._talks, self._odds = talks, worth
+        self.targets = np.unique(talks["server"][is_unicast])
 
-    def scene(self, start_ns: int, by_known_host: bool) -> Scene:
-        random = self._random
-        talk = self._talks[random.choice(len(self._talks), p=self._odds)]
+    def scene(self, start_ns: int, by_known_host: bool, target: int | None = None) -> Scene:
+        random, odds = (
+            self._random,
+            self._odds * (target is None or self._talks["server"] == target),
+        )
+        talk = self._talks[random.choice(len(self._talks), p=odds / odds.sum())]
         client, server = self._node(talk["client"]), self._node(talk["server"])
         hosts = self._known.hosts
         hosts = hosts[(hosts & FAMILY == talk["client"] & FAMILY) & (hosts != talk["server"])]
@@ -71,50 +76,73 @@ class Cast:
         return Node.at(self._known.book.text(host), int(macs[0]) if len(macs) else 0)
 
 
-def make_examples(excerpts: list[Frames], known: Known, layout: Layout, seed: int) -> Examples:
-    random = np.random.default_rng(seed)
-    cast, found = Cast(known, random), []
+def windows_with(known: Known, frames: Frames, *attacks: Attack) -> Windows:
+    """An excerpt with attacks laid over it, and time enough after it for them to end."""
+    ends = [part.records["ts_ns"].max(initial=0) for part in (frames, *(a.frames for a in attacks))]
+    decoder, windower = capture_stages(known, DEFAULT_MAX_GAP_S, max_windows=256)
+    traffic = decoder.run(
+        inject([Frames.merge([frames, Frames.tick(max(ends) + SECOND_NS)])], attacks)
+    )
+    return Windows.join(list(windower.run(traffic)))
+
+
+def attack_start_ns(excerpt: Frames, random: np.random.Generator) -> int:
+    times = excerpt.records["ts_ns"]
+    return int(random.choice(times[: len(times) // 2 + 1])) - 1000
+
+
+def network_trial(kind: str, windows: Windows, scene: Scene) -> Trial:
+    start = int(np.searchsorted(windows.windows["second"], scene.start_ns // SECOND_NS))
+    return Trial(kind, windows.between(0, start + int(scene.duration_s) + 1), start)
+
+
+def make_examples(
+    excerpts: list[Frames], known: Known, layout: Layout, seed: int
+) -> tuple[Examples, list[Trial]]:
+    """Each round has one attack of each class and some harmless changes, each alone."""
+    random, extractor = np.random.default_rng(seed), Extractor(known, layout)
+    cast, found, trials = Cast(known, random), [], []
     for number in range(ROUNDS):
         excerpt = excerpts[number * len(excerpts) // ROUNDS]
+        start_ns, lessons = attack_start_ns(excerpt, random), []
+        clean = Index(*_identity(windows_with(known, excerpt)))
+        for name, injectors in INJECTORS.items():
+            scene = cast.scene(start_ns, by_known_host=random.random() < 0.6)
+            attack = injectors[random.integers(len(injectors))](scene)
+            attacked = extractor.extract(windows_with(known, excerpt, attack))
+            is_injected, is_telltale = (
+                ~clean.has(*_identity(attacked.windows)),
+                _is_telltale(attacked),
+            )
+            lessons.append((CLASSES.index(name), _rows(attacked, is_injected & is_telltale)))
+            lessons.append((NORMAL, _rows(attacked, ~is_injected & ~is_telltale)))
+            trials.append(network_trial(name, attacked.windows, scene))
+        harmless = extractor.extract(
+            _harmless(excerpt, cast.scene(start_ns, by_known_host=True), known)
+        )
+        lessons.append((NORMAL, _rows(harmless, ~_is_telltale(harmless))))
         second = excerpt.records["ts_ns"][0] // SECOND_NS
-        for label, rows in _round(excerpt, cast, known, layout, random):
-            found.append((rows, np.full(len(rows), label), np.full(len(rows), second)))
-    return Examples(*map(np.concatenate, zip(*found, strict=True)))
+        found += [
+            (rows, np.full(len(rows), label), np.full(len(rows), second)) for label, rows in lessons
+        ]
+    return Examples(*map(np.concatenate, zip(*found, strict=True))), trials
 
 
-def _round(
-    excerpt: Frames, cast: Cast, known: Known, layout: Layout, random: np.random.Generator
-) -> Iterator[tuple[int, Array]]:
-    """One attack of each class and some harmless changes, each alone on the same excerpt."""
-    times = excerpt.records["ts_ns"]
-    start_ns = int(random.choice(times[: len(times) // 2 + 1])) - 1000
-    end = Frames.tick(max(times[-1], start_ns + int(ATTACK_S + 1) * SECOND_NS))
-
-    def features(frames: Frames, *attacks: Attack) -> Features:
-        decoder, windower = capture_stages(known, DEFAULT_MAX_GAP_S, max_windows=256)
-        traffic = decoder.run(inject([Frames.merge([frames, end])], attacks))
-        return Extractor(known, layout).extract(Windows.join(list(windower.run(traffic))))
-
-    clean = Index(*_identity(features(excerpt)))
-    for name, injectors in INJECTORS.items():
-        scene = cast.scene(start_ns, by_known_host=random.random() < 0.6)
-        attacked = features(excerpt, injectors[random.integers(len(injectors))](scene))
-        is_injected = ~clean.has(*_identity(attacked))
-        yield CLASSES.index(name), _rows(attacked, is_injected & _is_telltale(attacked))
-        yield NORMAL, _rows(attacked, ~is_injected & ~_is_telltale(attacked))
-
-    scene = cast.scene(start_ns, by_known_host=True)
-    paced = excerpt.take(slice(None))
-    paced.records["ts_ns"] = times[0] + ((times - times[0]) / random.uniform(*_SPEEDS)).astype(
-        np.int64
-    )
-    harmless = features(paced, everyday.upkeep(scene), everyday.reconnections(scene))
-    yield NORMAL, _rows(harmless, ~_is_telltale(harmless))
+def _harmless(excerpt: Frames, scene: Scene, known: Known) -> Windows:
+    paced, times = excerpt.take(slice(None)), excerpt.records["ts_ns"]
+    paced.records["ts_ns"] = times[0] + (
+        (times - times[0]) / scene.random.uniform(*_SPEEDS)
+    ).astype(np.int64)
+    return windows_with(known, paced, everyday.upkeep(scene), everyday.reconnections(scene))
 
 
-def _identity(features: Features) -> list[Array]:
-    keys, cells = features.windows.rows
-    second = features.windows.windows["second"][cells["window"]]
+def telltale_rows(features: Features) -> Array:
+    return _rows(features, _is_telltale(features))
+
+
+def _identity(windows: Windows) -> list[Array]:
+    keys, cells = windows.rows
+    second = windows.windows["second"][cells["window"]]
     return [second, cells["count"], *fields(keys[cells["key"]], _ROW_KEY)]
 
 

@@ -1,125 +1,222 @@
-"""Choosing each signal's few inputs, and measuring how well they predict it."""
+"""Choosing which experts each signal gets, and the few signals that each may draw on."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from stillwell.core.batches import Array
-from stillwell.core.tables import MISSING
-from stillwell.features.extractor import Features
-from stillwell.features.predictor import (
-    MAX_INPUTS,
-    NOW,
-    STEP,
-    VIEWS,
-    Predictors,
-    predict,
-    views,
-)
-from stillwell.training.ranges import LIVELY_CHANGES, is_counter
+from stillwell.core.terms import ANALOGUE, COUNTER, DAY_S, STATE
+from stillwell.features.history import AGE, BEFORE, BLUR, N_VIEWS, NOW, PRIOR, STEP, SWING, TREND
+from stillwell.features.layout import Layout
+from stillwell.features.predictor import EXPERT, NODE, TERM, Predictors
+from stillwell.training.relatives import Kin, centred, spread_out
+from stillwell.training.trees import MIN_LEAF, Sample, Tree, grow, select
 
-MAX_RELATIVES = 32  # signals whose views compete to be one signal's inputs
-MIN_GAIN = 0.03  # the share of the remaining error that an input must remove
-_MAX_WINDOWS, _SCREENED_WINDOWS, _SCREENED_AT_ONCE = 20_000, 1024, 512
-_RIDGE = 1e-6
+MIN_CROSSINGS = 8  # of its mean: any two signals that only trend look related
+MIN_RELATION_NATS = 0.5  # what other signals must tell of a value, for it to be held to them
+MIN_SPARE_NATS = 0.05
+MAX_SPARES = 600
+CLOCK_DAYS = 7  # of data, before a state is expected to follow the time of day
+ACCURACY = 1e-3  # of its reading: no instrument is trusted to be better
+OFFSET = 5e-3  # of its span: nor to come to rest at quite the same value every day
+RIPPLE = 0.05  # of its usual step: nor to be quite still there
+EXACTNESS = 0.03  # of a state's step: its spread where it was never wrong
+
+_VIEWS_OF = {
+    STATE: (NOW, BEFORE, STEP, AGE),
+    COUNTER: (STEP, PRIOR),
+    ANALOGUE: (NOW, BEFORE, STEP, TREND),
+}
 
 
-def fit_predictors(features: Features, n_views: int) -> Predictors:
-    table = views(features.readings, features.history)
-    steps = features.readings.last - features.history.before
-    changes = np.count_nonzero(np.nan_to_num(steps), axis=0)
-    lively = np.flatnonzero(changes >= LIVELY_CHANGES * n_views)
-    # A two-state signal is never more than one step from any prediction.
-    targets = lively[np.nanmax(table[NOW][:, lively], axis=0, initial=0) > 1]
-    fitted = [
-        _fit_one(target, relatives, table, steps[:, target])
-        for target, relatives in zip(targets, _relatives(table, targets, lively), strict=True)
-    ]
-    shapes = (
-        (),
-        (MAX_INPUTS,),
-        (MAX_INPUTS,),
-        (MAX_INPUTS, 2),
-        (MAX_INPUTS + 1,),
-        (MAX_INPUTS + 1,) * 2,
-        (),
-        (),
-        (),
-    )
-    kinds = (int, int, int, float, float, float, float, float, bool)
-    predictors = Predictors(
-        *(
-            np.array([one[field] for one in fitted], kind).reshape(-1, *shape)
-            for field, (shape, kind) in enumerate(zip(shapes, kinds, strict=True))
+class Effort(NamedTuple):
+    depth: int
+    rows: int
+    relatives: int
+    pool: int
+    is_thorough: bool
+
+
+# By the most lively signals that each is for, so that learning time grows slower than they do.
+_EFFORTS = {
+    128: Effort(5, 16384, 48, 8, True),
+    1024: Effort(3, 4096, 24, 5, False),
+    np.inf: Effort(1, 1024, 8, 3, False),
+}
+
+
+class Brief(NamedTuple):
+    """An expert's task. Each fold of the recording grows its own tree for it."""
+
+    signal: int
+    is_step: bool
+    columns: Array
+    is_spare: bool = False
+
+
+class Planner:
+    def __init__(self, views: Array, layout: Layout, kin: Kin) -> None:
+        self._views, self._layout, self._kin = views, layout, kin
+        self._effort = next(e for most, e in _EFFORTS.items() if len(kin.lively) <= most)
+        self._clock = len(layout.signals)
+        self._kinds = np.append(layout.traits["kind"], ANALOGUE)
+        self._has_clock = views.shape[1] * layout.window_s >= CLOCK_DAYS * DAY_S
+        self._noise = np.ones((self._clock + 1, N_VIEWS))
+        self._floors = np.ones((self._clock, 2))  # the least spread of a value, and of a step
+        self._recurs = np.zeros(self._clock + 1, bool)
+        self._recurs[-1] = True
+        for signal in kin.lively:
+            self._survey(signal)
+
+    def _survey(self, signal: int) -> None:
+        values = self._views[signal * N_VIEWS + NOW].astype(np.float64)
+        values, traits = values[~np.isnan(values)], self._layout.traits[signal]
+        is_state = traits["kind"] == STATE
+        self._noise[signal] = traits["resolution"] * (EXACTNESS / 10 if is_state else 12**-0.5)
+        self._noise[signal, AGE] = 0.5
+        self._floors[signal] = EXACTNESS * traits["resolution"]
+        if not is_state:
+            error = max(self._noise[signal, NOW], ACCURACY * np.sqrt(np.mean(values**2)))
+            self._noise[signal, [NOW, BEFORE]] = error
+            steps = centred(self._views[None, signal * N_VIEWS + STEP])
+            self._floors[signal] = (
+                max(error, OFFSET * np.ptp(values)),
+                max(traits["resolution"] / 2, RIPPLE * steps.std()),
+            )
+        margin = (values - values.mean()) / (values.std() + 1e-30)
+        crossings = np.count_nonzero(np.diff(margin[abs(margin) > (0 if is_state else 0.5)] > 0))
+        self._recurs[signal] = crossings >= MIN_CROSSINGS and traits["kind"] != COUNTER
+
+    def plan(self, with_spares: bool) -> list[tuple[Brief, Tree]]:
+        experts, kin = list[tuple[Brief, Tree]](), self._kin
+        spares = MAX_SPARES // (2 * len(kin.lively)) if with_spares and len(kin.lively) else 0
+        for signal, relatives in zip(kin.lively.tolist(), kin.relatives, strict=True):
+            relatives = relatives[: self._effort.relatives]
+            if self._kinds[signal] != STATE:
+                experts += self._step_experts(signal, relatives, spares)
+            if self._recurs[signal]:
+                experts += self._relation_experts(signal, relatives, spares)
+        return experts
+
+    def _step_experts(
+        self, signal: int, relatives: Array, spares: int
+    ) -> Iterator[tuple[Brief, Tree]]:
+        level = [signal * N_VIEWS + BEFORE] * int(self._recurs[signal])
+        past = [*level, signal * N_VIEWS + PRIOR, signal * N_VIEWS + TREND]
+        alone = self._fitted(Brief(signal, True, np.array(past)))
+        if not alone:
+            return
+        yield alone
+        # One that follows the signal's own trend is sharp, but soon takes a leak for granted.
+        for own in (level, past) if self._effort.is_thorough else (level,):
+            brief = Brief(signal, True, np.array(own, np.int64))
+            expert = self._fitted(self._with_best(brief, relatives))
+            if expert and len(expert[0].columns) > len(own):
+                yield expert
+        yield from self._spares(alone, relatives, spares, MIN_SPARE_NATS)
+
+    def _relation_experts(
+        self, signal: int, relatives: Array, spares: int
+    ) -> Iterator[tuple[Brief, Tree]]:
+        alone = self._fitted(Brief(signal, False, np.zeros(0, np.int64)))
+        if not alone:
+            return
+        if self._has_clock and self._kinds[signal] == STATE:
+            relatives = np.append(relatives, self._clock)
+        left = relatives
+        # The second does without the first's closest witnesses, which an attacker may forge too.
+        for _ in range(1 + self._effort.is_thorough):
+            expert = self._fitted(self._with_best(alone[0], left))
+            if not expert or alone[1].loss - expert[1].loss < MIN_RELATION_NATS:
+                break
+            yield expert
+            witnesses = list(dict.fromkeys(expert[0].columns // N_VIEWS))[:2]
+            left = left[~np.isin(left, witnesses)]
+        yield from self._spares(alone, relatives, spares, MIN_RELATION_NATS)
+
+    def _spares(
+        self, alone: tuple[Brief, Tree], relatives: Array, most: int, min_nats: float
+    ) -> Iterator[tuple[Brief, Tree]]:
+        """Experts with one relative each, for an export that has few of the learned columns."""
+        for relative in relatives[:most]:
+            columns = np.concatenate([alone[0].columns, self._columns(relative)])
+            expert = self._fitted(alone[0]._replace(columns=columns, is_spare=True))
+            if expert and alone[1].loss - expert[1].loss >= min_nats:
+                yield expert
+
+    def _columns(self, signal: int) -> Array:
+        views = (NOW,) if signal == self._clock else _VIEWS_OF[self._kinds[signal]]
+        if not self._recurs[signal]:
+            views = tuple(view for view in views if view not in (NOW, BEFORE, AGE))
+        return signal * N_VIEWS + np.array(views, np.int64)
+
+    def _with_best(self, brief: Brief, relatives: Array) -> Brief:
+        """Add the relatives that a straight line would take, then those most like the signal."""
+        target = _target(brief)
+        columns = np.concatenate([brief.columns, *map(self._columns, relatives), [target]])
+        windows = spread_out(self._read(brief, self._views), self._effort.rows // 4)
+        table = centred(self._views[columns[:, None], windows])
+        covariance = table @ table.T / len(windows) + np.diag(self._noise.ravel()[columns] ** 2)
+        order = np.empty(self._effort.pool + len(brief.columns), np.int64)
+        taken = columns[order[: select(covariance, len(windows), order)]] // N_VIEWS
+        taken = [signal for signal in dict.fromkeys(taken) if signal != brief.signal]
+        clock = [self._clock] * (self._clock in relatives)
+        pool = list(dict.fromkeys([*taken[: self._effort.pool - 2], *clock, *relatives]))
+        added = map(self._columns, pool[: self._effort.pool])
+        return brief._replace(columns=np.concatenate([brief.columns, *added]))
+
+    def _read(self, brief: Brief, views: Array) -> Array:
+        own = brief.signal * N_VIEWS
+        return np.flatnonzero(
+            ~np.isnan(views[_target(brief)] + views[own + SWING]) & (views[own + BLUR] == 0)
         )
-    )
-    in_spreads = predictors._replace(resolution=np.zeros(len(targets)))
-    errors = predict(in_spreads, features.readings, features.history).surprise
-    return predictors._replace(tolerance=np.nanmax(errors, axis=0, initial=3).astype(float))
+
+    def _fitted(self, brief: Brief) -> tuple[Brief, Tree] | None:
+        tree = self.fit(brief, self._views)
+        return (brief, tree) if tree else None
+
+    def fit(self, brief: Brief, views: Array) -> Tree | None:
+        windows = spread_out(
+            self._read(brief, views), self._effort.rows // (1 + 3 * brief.is_spare)
+        )
+        columns = brief.columns
+        inputs = views[columns[:, None], windows]
+        is_gap = np.isnan(inputs) | (
+            views[columns[:, None] // N_VIEWS * N_VIEWS + BLUR, windows] > 0
+        )
+        is_gap[columns // N_VIEWS == self._clock] = False
+        # Do without the gappiest inputs, until half of the windows have all the rest.
+        by_gaps = np.argsort(is_gap.sum(axis=1), kind="stable")
+        lost = np.logical_or.accumulate(is_gap[by_gaps]).sum(axis=1)
+        kept = np.sort(by_gaps[lost <= len(windows) // 2])
+        is_whole = ~is_gap[kept].any(axis=0)
+        if is_whole.sum() < MIN_LEAF:
+            return None
+        sample = Sample(
+            inputs[kept][:, is_whole].T,
+            views[_target(brief), windows[is_whole]],
+            columns[kept],
+            self._noise.ravel()[columns[kept]],
+            self._floors[brief.signal, int(brief.is_step)],
+        )
+        return grow(sample, self._effort.depth)
 
 
-def _centred(columns: Array) -> tuple[Array, Array]:
-    """Columns less their means, with a missing value at the mean; and those means."""
-    mean = np.nansum(columns, axis=0) / np.maximum((~np.isnan(columns)).sum(axis=0), 1)
-    return np.nan_to_num(columns - mean), mean
+def _target(brief: Brief) -> int:
+    return brief.signal * N_VIEWS + (STEP if brief.is_step else NOW)
 
 
-def _relatives(table: Array, targets: Array, lively: Array) -> list[Array]:
-    """For each target, the signals whose values or steps go most with its steps."""
-    if len(lively) <= MAX_RELATIVES:
-        return [lively] * len(targets)
-    sample = table[:, :: max(table.shape[1] // _SCREENED_WINDOWS, 1)][..., lively]
-    now, step = (_centred(sample[view])[0].astype(np.float32) for view in (NOW, STEP))
-    now, step = (columns / (np.linalg.norm(columns, axis=0) + 1e-9) for columns in (now, step))
-    relatives = []
-    for start in range(0, len(targets), _SCREENED_AT_ONCE):
-        own = np.searchsorted(lively, targets[start : start + _SCREENED_AT_ONCE])
-        likeness = np.maximum(abs(step[:, own].T @ now), abs(step[:, own].T @ step))
-        likeness[np.arange(len(own)), own] = np.inf
-        best = np.argpartition(-likeness, MAX_RELATIVES, axis=1)[:, :MAX_RELATIVES]
-        relatives += list(lively[np.sort(best, axis=1)])
-    return relatives
-
-
-def _fit_one(target: int, relatives: Array, table: Array, steps: Array) -> Predictors:
-    when = np.flatnonzero(~np.isnan(steps))
-    resolution = np.abs(steps[when][steps[when] != 0]).min()
-    counts_up = is_counter(steps[when])
-    when = when[:: len(when) // _MAX_WINDOWS + 1]
-    view, source = (grid.ravel() for grid in np.meshgrid(VIEWS, relatives))
-    is_fair = (source != target) | ~np.isin(view, (NOW, STEP))
-    view, source = view[is_fair], source[is_fair]
-    columns = np.column_stack([table[view, when[:, None], source], steps[when]]).astype(np.float64)
-    centred, mean = _centred(columns)
-    covariance = centred.T @ centred / len(when)
-    np.fill_diagonal(covariance, covariance.diagonal() * (1 + _RIDGE) + _RIDGE)
-    covariance[-1, -1] += resolution**2 / 12  # no prediction is finer than the rounding
-
-    chosen = _select(covariance, len(when))
-    unused = MAX_INPUTS - len(chosen)
-    low, high = (mean + extreme(centred, axis=0) for extreme in (np.min, np.max))
-    bounds = np.column_stack([low - (high - low) / 4, high + (high - low) / 4])
-    kept = [*chosen, *[0] * unused, -1]
-    return Predictors(
-        np.array(target),
-        np.pad(source[chosen], (0, unused), constant_values=MISSING),
-        view[kept[:-1]],
-        bounds[kept[:-1]],
-        mean[kept],
-        covariance[np.ix_(kept, kept)],
-        resolution,
-        np.array(1.0),
-        np.array(counts_up),
-    )
-
-
-def _select(covariance: Array, samples: int) -> list[int]:
-    """Forward selection: the input that explains most of what is left, while that is enough."""
-    left, chosen = covariance.copy(), list[int]()
-    while len(chosen) < MAX_INPUTS:
-        is_distinct = left.diagonal()[:-1] > 100 * _RIDGE * covariance.diagonal()[:-1]
-        gains = is_distinct * left[:-1, -1] ** 2 / np.maximum(left.diagonal()[:-1], _RIDGE)
-        best = int(gains.argmax())
-        if gains[best] < max(MIN_GAIN, 4 * np.log(len(gains) + 1) / samples) * left[-1, -1]:
-            break
-        chosen.append(best)
-        left -= np.outer(left[best], left[best]) / left[best, best]
-    return chosen
+def assemble(experts: list[tuple[Brief, Tree | None]]) -> Predictors:
+    """An expert with no tree keeps its place, and never speaks."""
+    mute = Tree(np.array([(-1, 0, 0, 0, 0, np.nan, 1, 1)], NODE), np.zeros(0, TERM), 0)
+    rows, nodes, terms = [], [np.zeros(0, NODE)], [np.zeros(0, TERM)]
+    n_nodes = n_terms = 0
+    for brief, grown in experts:
+        tree = grown or mute
+        rows.append((brief.signal, brief.is_step, brief.is_spare, n_nodes, len(tree.nodes)))
+        nodes.append(tree.nodes.copy())
+        nodes[-1]["first_term"] += n_terms
+        terms.append(tree.terms)
+        n_nodes, n_terms = n_nodes + len(tree.nodes), n_terms + len(tree.terms)
+    return Predictors(np.array(rows, EXPERT), np.concatenate(nodes), np.concatenate(terms))

@@ -1,7 +1,7 @@
-"""One pass over the clean traffic, keeping what `learn` needs of it."""
+"""One pass over an input, keeping what `learn` and `drill` need of it."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 
 import numpy as np
@@ -10,11 +10,16 @@ from stillwell.core.addresses import AddressBook
 from stillwell.core.batches import Array, Frames
 from stillwell.core.counters import new_counters
 from stillwell.core.errors import StillwellError
+from stillwell.core.events import Event, covered
+from stillwell.core.export import Export
 from stillwell.core.terms import SECOND_NS
+from stillwell.features import exports
+from stillwell.features.extractor import PACKETS_ONLY, Feed
 from stillwell.features.windows import Windower, Windows
 from stillwell.ingest.decoder import Decoder
 
-MIN_SECONDS, MIN_BUSY_SECONDS = 60, 12
+MIN_WINDOWS, MIN_BUSY_WINDOWS = 60, 12
+LABEL_MARGIN = 2  # windows
 # Tomorrow a burst of polls will straddle the window boundary in a way that it never did today.
 # Long recordings show that by themselves.
 OFFSETS_NS = (0, SECOND_NS // 3, 2 * SECOND_NS // 3)
@@ -28,6 +33,28 @@ class Recording:
     excerpts: list[Frames]
     book: AddressBook
     counters: Array
+    feed: Feed = PACKETS_ONLY
+    window_s: int = 1
+    export: Export | None = None
+    events: list[Event] = field(default_factory=list)
+
+    def _is_clean(self, seconds: Array) -> Array:
+        """Labels are seldom exact to the second."""
+        margin_s = LABEL_MARGIN * self.window_s
+        return ~covered(self.events, seconds + margin_s, self.window_s, 2 * margin_s)
+
+    def clean_views(self) -> list[Windows]:
+        if not self.events:
+            return self.views
+        return [view.where(self._is_clean(view.windows["second"])) for view in self.views]
+
+    def clean_excerpts(self) -> list[Frames]:
+        """Where none is clean, attacks are injected into silence."""
+        parts = (
+            one.take(self._is_clean(one.records["ts_ns"] // SECOND_NS)) for one in self.excerpts
+        )
+        start_ns = int(self.views[0].windows["second"][0]) * SECOND_NS
+        return [part for part in parts if len(part.records)] or [Frames.tick(start_ns)]
 
 
 class _Excerpts:
@@ -56,8 +83,13 @@ class _Excerpts:
         return [Frames.merge(parts) for parts in self._parts.values()]
 
 
-def record(source: Iterable[Frames], max_gap_s: int) -> Recording:
-    decoder, excerpts = Decoder(max_gap_s=max_gap_s), _Excerpts()
+def record_table(export: Export, window_s: int, max_gap_s: int) -> Recording:
+    views, feed = [exports.own_windows(export, window_s, max_gap_s)], Feed(False, export.names)
+    return Recording(views, [], AddressBook(), new_counters(), feed, window_s, export)
+
+
+def record(source: Iterable[Frames], decoder: Decoder, export: Export | None = None) -> Recording:
+    excerpts = _Excerpts()
     views: list[tuple[Windower, list[Windows]]] = [
         (Windower(new_counters() if offset_ns else decoder.counters, offset_ns=offset_ns), [])
         for offset_ns in OFFSETS_NS
@@ -73,7 +105,10 @@ def record(source: Iterable[Frames], max_gap_s: int) -> Recording:
     if not _is_short(views[0][1]):
         del views[1:]
     joined = [Windows.join(batches) for _, batches in views]
-    return Recording(joined, excerpts.finish(), decoder.book, decoder.counters)
+    if export:
+        joined = [exports.joined(view, export) for view in joined]
+    feed = Feed(True, export.names if export else ())
+    return Recording(joined, excerpts.finish(), decoder.book, decoder.counters, feed, 1, export)
 
 
 def _is_short(batches: list[Windows]) -> bool:
@@ -82,10 +117,15 @@ def _is_short(batches: list[Windows]) -> bool:
 
 
 def check_enough(recording: Recording) -> None:
-    packets = recording.views[0].windows["packets"]
-    seconds, busy = len(packets), np.count_nonzero(packets)
-    if seconds < MIN_SECONDS or busy < MIN_BUSY_SECONDS:
+    packets = recording.clean_views()[0].windows["packets"]
+    windows, busy = len(packets), np.count_nonzero(packets)
+    outside = " outside the labelled attacks" * bool(recording.events)
+    if not recording.feed.has_packets and busy < MIN_WINDOWS:
         raise StillwellError(
-            f"too little traffic to learn from: {seconds} s, {busy} of them with packets; "
-            f"it takes at least {MIN_SECONDS} s, {MIN_BUSY_SECONDS} of them with packets"
+            f"too few rows to learn from: {busy}{outside}; it takes at least {MIN_WINDOWS}"
+        )
+    if windows < MIN_WINDOWS or busy < MIN_BUSY_WINDOWS:
+        raise StillwellError(
+            f"too little traffic to learn from: {windows} s{outside}, {busy} of them with packets; "
+            f"it takes at least {MIN_WINDOWS} s, {MIN_BUSY_WINDOWS} of them with packets"
         )

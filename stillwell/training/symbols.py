@@ -5,9 +5,9 @@ from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
 
 from stillwell.core.batches import Array
-from stillwell.core.tables import MISSING, Index, fields
+from stillwell.core.tables import MISSING, Index
+from stillwell.core.terms import COUNTER, IGNORED
 from stillwell.features.extractor import Features
-from stillwell.features.known import DEVICE_KEY
 from stillwell.features.symbols import MAX_CLUSTERS, Codebook, Scaling, Symbols
 
 MAX_SIGNALS = 12  # in one device's vector
@@ -22,11 +22,10 @@ _GRID = 20  # vectors that agree to 1/20 count once
 
 def fit_scaling(features: Features, views: int) -> Scaling:
     layout, readings = features.extractor.layout, features.readings.last
-    owner = Index(*fields(layout.devices, DEVICE_KEY)).find(*fields(layout.signals, DEVICE_KEY))
     candidates: list[list[tuple[int, int, float, float]]] = [[] for _ in layout.devices]
-    for signal, device in enumerate(owner):
+    for signal, device in enumerate(layout.traits["owner"]):
         values = readings[~np.isnan(readings[:, signal]), signal]
-        if len(values):
+        if len(values) and layout.traits["kind"][signal] not in (COUNTER, IGNORED):
             low, high = values.min(), values.max()
             swings = int(np.count_nonzero(np.diff(values > (low + high) / 2)))
             if (MIN_SWINGS + 1) * views <= swings <= len(values) // 4:  # more often is only noise

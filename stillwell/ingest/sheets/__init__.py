@@ -1,0 +1,1 @@
+"""Delimited text: historian exports, the testbed's network CSV, and labels."""

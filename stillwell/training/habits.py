@@ -1,0 +1,80 @@
+"""Habits of single signals: how long states last, what obeys writes, and what is noisy."""
+
+import numpy as np
+
+from stillwell.core.batches import Array
+from stillwell.core.terms import ANALOGUE, DAY_S, IGNORED, STATE
+from stillwell.detectors.dwell import CONSTANT, SPELL, Runs, Spells
+from stillwell.detectors.readback import MAX_LAG, Commanded, Orders
+from stillwell.detectors.replay import Noisy, Repeats
+from stillwell.features.extractor import Features
+
+MIN_SPELLS = 8
+MIN_WIDTH, REGULAR_WIDTH = 0.05, 0.25  # of a spell's length, on a log scale
+CONSTANT_DAYS = 3  # less cannot show that first changes come under once a day
+MIN_WRITES = 5
+REPLAY_NATS, MIN_NOISE_NATS, MIN_NOISY_READINGS = 40, 1.25, 100
+
+
+def fit_spells(features: Features) -> Spells:
+    layout = features.extractor.layout
+    states = np.flatnonzero(layout.traits["kind"] == STATE)
+    spells, constants = [], []
+    is_long = len(features.windows) * layout.window_s >= CONSTANT_DAYS * DAY_S
+    for signal, values, lengths, is_over in zip(states, *Runs(states).of(features), strict=True):
+        levels = np.unique(values[~np.isnan(values)])
+        if len(levels) == 1 and is_long:
+            constants.append((signal, levels[0], 0.01 * abs(levels[0]) * (levels[0] % 1 != 0)))
+        for level in levels if len(levels) == 2 else ():
+            whole = lengths[is_over & (values == level)]
+            if len(whole) >= MIN_SPELLS:
+                width = max(np.log(whole).std(), MIN_WIDTH) * (1 + MIN_SPELLS / len(whole))
+                shortest = whole.min() * (width < REGULAR_WIDTH)
+                spells.append((signal, level, shortest, lengths[values == level].max(), width))
+    return Spells(np.array(spells, SPELL), np.array(constants, CONSTANT))
+
+
+def fit_commanded(features: Features) -> Commanded:
+    traits, readings = features.extractor.layout.traits, features.readings
+    writes = np.count_nonzero(~np.isnan(readings.written), axis=0)
+    signals = np.flatnonzero(
+        (writes > 0) & (traits["kind"] != IGNORED) & ~np.isnan(readings.last).all(axis=0)
+    )
+    obeys, holds = (
+        Orders(Commanded(signals, np.full(len(signals), strict)))
+        .of(features)["disputes"]
+        .max(axis=0)
+        <= MAX_LAG
+        for strict in (False, True)
+    )
+    # A command that the device clears by itself is never read back at all.
+    is_shown = [
+        np.isin(readings.written[:, signal], readings.last[:, signal]).sum() >= 0.8 * writes[signal]
+        for signal in signals
+    ]
+    obeys &= np.array(is_shown, bool)
+    return Commanded(signals[obeys], (holds & (writes[signals] >= MIN_WRITES))[obeys])
+
+
+def fit_noisy(features: Features) -> Noisy:
+    traits = features.extractor.layout.traits
+    signals = np.flatnonzero(traits["kind"] == ANALOGUE)
+    nats = np.array(
+        [_noise_nats(features.readings.last[:, s], traits["resolution"][s]) for s in signals]
+    )
+    is_noisy = nats >= MIN_NOISE_NATS
+    lengths = np.ceil(REPLAY_NATS / np.minimum(nats[is_noisy], REPLAY_NATS / 8)).astype(np.int64)
+    noisy = Noisy(signals[is_noisy], lengths)
+    is_fresh = ~Repeats(noisy).of(features)[0].any(axis=0)
+    return Noisy(noisy.signals[is_fresh], noisy.lengths[is_fresh])
+
+
+def _noise_nats(values: Array, resolution: float) -> float:
+    """How surprising it is for two steps on end to be the same size."""
+    steps = np.diff(values[~np.isnan(values)])
+    bends = np.rint(np.diff(steps[steps != 0]) / resolution)
+    # Noise bends back and forth. A smooth curve, such as a schedule, may well repeat.
+    if len(bends) < MIN_NOISY_READINGS or np.mean(np.sign(bends[1:] * bends[:-1])) > -0.15:
+        return 0
+    shares = np.unique(bends, return_counts=True)[1] / len(bends)
+    return float(-np.log(shares @ shares)) - np.log(6) / 2  # differencing twice widens noise so

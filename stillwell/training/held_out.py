@@ -1,0 +1,113 @@
+"""A model fitted without one stretch of the recording, and what it makes of that stretch."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from stillwell.core.batches import Array
+from stillwell.detectors.combine import DETECTORS, NOTABLE
+from stillwell.detectors.strain import MEASURES
+from stillwell.features.extractor import Features
+from stillwell.features.predictor import Predictors
+from stillwell.features.windows import Windows
+from stillwell.lab.faults import FAULTS
+from stillwell.sensor.pipeline import Judge, batch_size
+from stillwell.sensor.settings import Settings
+from stillwell.training import units
+from stillwell.training.baseline import fit_baseline
+from stillwell.training.calibration import (
+    BLOCK_S,
+    FLOORS,
+    MOMENTS,
+    Evidence,
+    by_moment,
+    window_peaks,
+    window_rate,
+)
+from stillwell.training.fitting import Study
+from stillwell.training.survey import ranged
+from stillwell.training.trials import Stage, Trial
+
+STRENGTHS = (0.03, 0.1, 0.3)  # of a signal's span; a drill uses others
+TRIALS_OF_KIND, NETWORK_TRIALS = 8, 20
+MAX_STAGE_WINDOWS = 8192
+# An expert that a fold surprised by more than this gets wider units in the final model. It should
+# not dull all the others too.
+MAX_SURPRISE = 1.5
+
+
+class HeldOut:
+    def __init__(self, study: Study, fold: int) -> None:
+        self._study, self._fold = study, fold
+        self.model, self._views = study.fit(without=fold), study.part(fold, inside=True)
+
+    def _batches(self, windows: Windows) -> Iterator[Windows]:
+        return windows.batches(batch_size(self.model))
+
+    def record(self) -> units.Record:
+        study, window_s = self._study, self._study.recording.window_s
+        rate = window_rate(study.settings.false_incidents_per_day, window_s) / max(
+            BLOCK_S // window_s, 1
+        )
+        batches = map(study.extractor().extract, self._batches(self._views[0]))
+        return units.keep_record(
+            self.model.part(Predictors), batches, 1 + units.forgiven(len(study.views[0]), rate)
+        )
+
+    def evidence(self) -> Evidence:
+        """Scored against the whole baseline: what departs from it is `rules`' incident anyway."""
+        study, extractor = self._study, self._study.extractor(self.model)
+        detectors = [
+            k(self.model, extractor)
+            for k in DETECTORS.values()
+            if k.floors and k.applies(self.model, extractor.feed)
+        ]
+
+        def peaks(features: Features) -> Array:
+            scores = (one for detector in detectors for one in detector.score(features))
+            return window_peaks(scores, len(features.windows))
+
+        def joined(parts: list[Windows]) -> Array:
+            batches = (batch for part in parts for batch in self._batches(part))
+            return np.hstack(
+                [np.zeros((len(FLOORS), 0)), *map(peaks, map(extractor.extract, batches))]
+            )
+
+        clean, trials = joined(self._views), list(self._trials())
+        is_strain = np.isin(list(FLOORS), MEASURES)
+        clean[is_strain] = np.minimum(clean[is_strain], MAX_SURPRISE)
+        attacks = [
+            by_moment(peaks(extractor.extract(t.windows, t.tamper))[:, t.start :]) for t in trials
+        ]
+        return Evidence(
+            clean,
+            np.reshape(attacks, (len(trials), len(FLOORS), MOMENTS)),
+            np.array([len(t.windows) - t.start for t in trials]) * study.recording.window_s,
+            joined([lesson.windows for lesson in study.lessons_in(self._fold, inside=True)]),
+        )
+
+    def _trials(self) -> Iterator[Trial]:
+        study, random = self._study, np.random.default_rng([self._study.settings.seed, self._fold])
+        own = [
+            t for t in study.trials if study.fold_at(t.windows.windows["second"][0]) == self._fold
+        ]
+        yield from own[:NETWORK_TRIALS]
+        stage = Stage(self._views[0].between(0, MAX_STAGE_WINDOWS), study.extractor())
+        for kind in FAULTS:
+            signals = stage.targets(kind)
+            for signal in random.choice(signals, TRIALS_OF_KIND) if len(signals) else ():
+                yield from stage.trial(kind, signal, random.choice(STRENGTHS), random)
+
+    def false_incidents(self, thresholds: dict[str, float]) -> list[str]:
+        """Run the whole sensor on the fold, which neither its baseline nor these have seen."""
+        study, rest = self._study, self._study.part(self._fold, inside=False)[0]
+        signals = ranged(study.survey, study.extractor().reader.of(rest))
+        baseline = fit_baseline(rest, signals, study.survey.names, study.recording.book)
+        model = replace(self.model, baseline=baseline, thresholds=thresholds)
+        settings = Settings(incident_quiet_s=study.settings.incident_quiet_s)
+        judge = Judge(model, settings, study.recording.feed)
+        alerts = (
+            a["alert"] for batch in self._batches(self._views[0]) for a in judge.judge(batch).alerts
+        )
+        return [alert["signature"] for alert in alerts if alert["severity"] <= NOTABLE]

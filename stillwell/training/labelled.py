@@ -1,0 +1,76 @@
+"""What the user's own labelled attacks teach the classifier and the CRF."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from stillwell.core.batches import Array
+from stillwell.core.events import Event
+from stillwell.detectors import phrases
+from stillwell.features.extractor import Extractor, Features
+from stillwell.features.rows import CLASSES
+from stillwell.features.windows import Windows
+from stillwell.training.examples import Examples, telltale_rows
+
+MAX_EVENT_WINDOWS = 600  # of each event, from its start
+MAX_OWN_CLASSES = 10  # the rest share the last
+# Words that show a label to mean one of the injected classes.
+_SYNONYMS = {
+    "scan": ("scan", "recon", "probe"),
+    "flood": ("flood", "dos"),
+    "man in the middle": ("mitm", "middle", "poison"),
+    "rogue read": ("read", "sweep"),
+    "rogue write": ("write", "command"),
+}
+
+
+class Lesson(NamedTuple):
+    event: Event
+    windows: Windows
+
+
+def lessons_of(windows: Windows, events: list[Event], window_s: int) -> list[Lesson]:
+    lessons = []
+    for event in events:
+        inside = np.flatnonzero(event.covers(windows.windows["second"], window_s))
+        if len(inside):
+            part = windows.between(inside[0], min(inside[-1] + 1, inside[0] + MAX_EVENT_WINDOWS))
+            part.windows["fresh"][0] = True
+            lessons.append(Lesson(event, part))
+    return lessons
+
+
+def labelled_examples(
+    lessons: list[Lesson], extractor: Extractor
+) -> tuple[list[Examples], list[str]]:
+    """The rows of each event that depart from the baseline, and the names of all the classes."""
+    examples, classes = [], list(CLASSES)
+    for event, windows in lessons:
+        rows = telltale_rows(extractor.extract(windows))
+        if not len(rows):
+            continue
+        named = (
+            name for name, words in _SYNONYMS.items() if any(word in event.label for word in words)
+        )
+        name = next(named, event.label[:40])
+        if name not in classes and len(classes) >= len(CLASSES) + MAX_OWN_CLASSES - 1:
+            name = "another labelled attack"
+        classes += [name] * (name not in classes)
+        second = np.full(len(rows), windows.windows["second"][0])
+        examples.append(Examples(rows, np.full(len(rows), classes.index(name)), second))
+    return examples, classes
+
+
+def culprits(event: Event, features: Features) -> Array:
+    """Which devices an event's `device` names: by address, by group, or by one of their signals."""
+    extractor, wanted = features.extractor, event.device.casefold()
+    book, layout = extractor.known.book, extractor.layout
+    is_named = np.array(
+        [
+            wanted in (book.text(key["server"]).casefold(), phrases.device(book, key))
+            for key in layout.devices
+        ]
+    )
+    if wanted:
+        is_named[layout.traits["owner"][np.strings.lower(layout.names) == wanted]] = True
+    return is_named
