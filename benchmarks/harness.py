@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 SHARED = Path(__file__).parents[2] / "shared"
 DATA = Path(os.environ.get("STILLWELL_DATA", SHARED / "data"))
 STILLWELL = (sys.executable, "-m", "stillwell")
+_SHARES = ("precision", "recall", "f1")
 
 
 class Run(NamedTuple):
@@ -53,3 +54,27 @@ class Report:
 
     def finish(self) -> None:
         raise SystemExit(bool(self._missed))
+
+
+def detector_table(title: str, scores: dict[str, Any]) -> None:
+    """From the report of `evaluate`: each kind of event, then each detector alone."""
+    print(f"\n{title:<28}  found  only it  delay s  precision  recall     F1  false incidents")
+    rows = (
+        {"all detectors": scores} | scores["detectors"] | {"always alarm": scores["always_alarm"]}
+    )
+    for name, row in (scores["by_kind"] | rows).items():
+        figures = [
+            "-"
+            if row.get(key) is None
+            else f"{row[key]:.3f}"
+            if key in _SHARES
+            else f"{row[key]:g}"
+            for key in (
+                "events_found_by_it_alone",
+                "median_time_to_detect_s",
+                *_SHARES,
+                "false_incidents",
+            )
+        ]
+        found = f"{row['events_found']}/{row['events']}"
+        print("  {:<26}{:>7}{:>9}{:>9}{:>11}{:>8}{:>7}{:>17}".format(name, found, *figures))

@@ -17,7 +17,7 @@ from stillwell.features.symbols import RARE
 
 N_PARTNERS = 4  # a device's two neighbours in the chain, then the two others that tell most of it
 N_FIELD_WEIGHTS, N_EDGE_WEIGHTS = 8, 2
-_STRAINED = 1.5  # a tension past which a device's values say more than its symbol
+_STRAINED = 1.0  # a tension past which a device's values say more than its symbol
 
 
 class Crf(NamedTuple):
@@ -60,7 +60,12 @@ class Global(Detector):
     """Needs devices whose states move together. Of two that disagree, it may blame either."""
 
     name = "global"
-    floors: ClassVar = {"global.state": 12.0, "global.relation": 1.0}
+    floors: ClassVar = {
+        "global.state": 12.0,
+        "global.jump": 1.0,
+        "global.unrest": 1.0,
+        "global.drift": 1.0,
+    }
     STATE = ("_trail", "_strain")
 
     def __init__(self, model: Model, extractor: Extractor) -> None:
@@ -69,7 +74,7 @@ class Global(Detector):
         self._position = np.argsort(self._crf.order)
         self._trail = Trail(len(self._position))
         self._strain = Strain(model, extractor, is_step=False)
-        self._witnesses = Witnesses.of(self._strain.predictors, self._strain.chosen, self.layout)
+        self._witnesses = Witnesses.of(model, self._strain.chosen)
 
     def score(self, features: Features) -> Iterator[Scores]:
         errors = self._strain.errors(features)

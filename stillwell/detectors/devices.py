@@ -18,6 +18,7 @@ from stillwell.features.symbols import N_TRAFFIC
 MAX_EVIDENCE = 6.0  # nats from one window: a short capture cannot vouch for rarer than 1 in 400
 ALLOWANCE = 1.0  # nats a window that count for nothing
 RETENTION = 0.97
+_LOWEST_SCORE = 0.1  # no threshold is this low
 
 
 class Trail(Stateful):
@@ -58,7 +59,7 @@ def score_devices(
 ) -> Scores:
     """`score` is `[window, device]`; `reason` takes a window and a device."""
     devices, talks = features.extractor.layout.devices, features.extractor.known.conversations
-    window, device = np.nonzero(score)
+    window, device = np.nonzero(score > _LOWEST_SCORE)
 
     def related(item: int) -> list[int]:
         key, extractor = devices[device[item]], features.extractor

@@ -15,6 +15,8 @@ from stillwell.detectors.subjects import score_signals
 from stillwell.features.extractor import Features
 from stillwell.features.history import N_VIEWS, NOW
 
+BLIP = 2  # windows: contacts chatter
+
 # A signal's spells at one value, in windows. `width` is their spread on a log scale, and
 # `shortest` is 0 where they were too irregular for a short one to mean anything.
 SPELL = record(i8="signal", f8="value shortest longest width")
@@ -72,7 +74,9 @@ class Dwell(Stateful):
     def _spell_lengths(self, features: Features) -> Scores:
         values, lengths, is_over = self._runs.of(features)
         extractor, of_row = features.extractor, self._spells[:, None]
-        is_odd = (lengths > of_row["longest"]) | (is_over & (lengths < of_row["shortest"]))
+        is_odd = (lengths > of_row["longest"]) | (
+            is_over & (lengths > BLIP) & (lengths < of_row["shortest"])
+        )
         row, window = np.nonzero(is_odd & (values == of_row["value"]))
         spells, length = self._spells[row], lengths[row, window]
         # A poll's timing adds or takes a window.

@@ -36,6 +36,7 @@ class Local(Detector):
         "local.sequence": 20.0,
         "local.volume": 1.5,
         "local.jump": 1.0,
+        "local.unrest": 1.0,
         "local.drift": 1.0,
         "local.frozen": 1.0,
         "local.dwell": 2.0,

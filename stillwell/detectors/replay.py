@@ -13,6 +13,7 @@ from stillwell.detectors import kinds, phrases
 from stillwell.detectors.contract import Reason, Scores
 from stillwell.detectors.subjects import score_signals
 from stillwell.features.extractor import Features
+from stillwell.features.history import BLUR, N_VIEWS
 
 # One stretch in four is remembered, so together the noisy signals look back a million readings.
 MEMORY, _SAMPLING = 1 << 18, 3
@@ -22,6 +23,7 @@ _TRACE = record(f8="value", i8="digest changes matches since")
 class Noisy(NamedTuple):
     signals: Array
     lengths: Array  # how many changes on end could not come again by chance
+    blurs: Array  # with more rounding than this, they could
 
 
 class Repeats(Stateful):
@@ -35,6 +37,7 @@ class Repeats(Stateful):
     def of(self, features: Features) -> tuple[Array, Array]:
         """`[window, signal]`: how many stretches on end were seen before, and how long before."""
         values = np.take(features.readings.last, self._noisy.signals, axis=1)
+        values[self._noisy.blurs < features.views[self._noisy.signals * N_VIEWS + BLUR].T] = np.nan
         matches, since = np.zeros((2, *values.shape), np.int32)
         state = (self._traces, self._cache, self._seen_at, self._clock)
         _follow(features.windows.windows, values, self._noisy.lengths, *state, matches, since)
@@ -62,9 +65,9 @@ def _follow(
                 trace.changes = trace.matches = 0
             if np.isnan(value) or value == trace.value:
                 continue
-            # Each value is shifted out of the digest again after `length` more.
+            # Each value is shifted out of the digest again after about `length` more.
             word = mix(mix(1, np.float64(value).view(np.int64)), 1)
-            trace.digest = (trace.digest << (64 + lengths[column] - 1) // lengths[column]) + word
+            trace.digest = (trace.digest << 64 // lengths[column]) + word
             trace.value, trace.changes = value, trace.changes + 1
             tag = mix(mix(mix(clock[1], column << 32), trace.digest), 1)
             if trace.changes >= lengths[column] and tag >> 8 & _SAMPLING == 0:

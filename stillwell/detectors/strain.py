@@ -17,25 +17,28 @@ from stillwell.features.extractor import Extractor, Features
 from stillwell.features.history import AGE, MAX_AGE, N_VIEWS, NOW, STEP
 from stillwell.features.predictor import Errors, Predictors, predict
 
-# The statistics kept for each expert: its error, that averaged over three spans, and stillness.
+# The statistics kept for each expert: its error; the recent size of its errors; their average over
+# a short and a long span, in which noise cancels; and the surprise, in nats, at a value's stillness.
 N_STATISTICS = 5
-JUMP, BRIEF, LONG, STILL = 0, 1, 3, 4
-SPANS = (1, 4, 16, 64)  # in readings
+JUMP, UNREST, SHORT, LONG, STILL = range(N_STATISTICS)
+SPANS = (1, 5, 16, 64, 1)  # in readings
+MAX_PULL = 4.0  # of one reading on an average: a bias is many errors, not one large one
 LINGER = 3  # readings that an alarm outlasts its cause by
 _LOWEST_SCORE = 0.5
 
 # The measure that each statistic counts toward: of an expert on values, then of one on steps.
 MEASURES = np.array(
     [
-        ["", "global.relation", "global.relation", "global.relation", ""],
-        ["local.jump", "local.drift", "local.drift", "local.drift", "local.frozen"],
+        ["global.jump", "global.unrest", "global.drift", "global.drift", ""],
+        ["local.jump", "local.unrest", "local.drift", "local.drift", "local.frozen"],
     ]
 )
 _KINDS = {
     "local.jump": kinds.ODD_VALUE,
+    "local.unrest": kinds.ODD_VALUE,
     "local.drift": kinds.DRIFT,
     "local.frozen": kinds.FROZEN,
-    "global.relation": kinds.ODD_RELATION,
+    **dict.fromkeys(MEASURES[0], kinds.ODD_RELATION),
 }
 
 
@@ -109,7 +112,7 @@ class Strain(Stateful):
             return Reason(
                 observed, f"{phrases.reading(extractor, signal, expected)}, given {grounds}", name
             )
-        if expert["is_step"] and statistic != JUMP:
+        if expert["is_step"] and statistic in (SHORT, LONG):
             changes = (views[STEP], views[STEP] - errors.residual[row, window])
             change, usual_change = (phrases.rounded(one, spread, "+") for one in changes)
             observed += f", a change of {change}, the latest in a run that errs one way"
@@ -136,7 +139,7 @@ def on_duty(predictors: Predictors, is_absent: Array, is_step: bool) -> Array:
 def _limits(units: Array, measures: Array, thresholds: Mapping[str, float]) -> Array:
     """Averages stop just past their alarm level, so an alarm ends soon after its cause does."""
     alarms = [thresholds.get(measure, np.inf) for measure in measures]
-    return units * alarms * np.append((1 - 1 / np.maximum(SPANS, 2)) ** -LINGER, 1)
+    return units * alarms * (1 - 1 / np.maximum(SPANS, 2)) ** -LINGER
 
 
 def weigh(errors: Errors, windows: Array, limits: Array, totals: Array) -> Array:
@@ -164,8 +167,9 @@ def _weigh(errors: Errors, windows: Array, limits: Array, all_totals: Array, out
                 continue
             error = tempered(z)
             out[row, JUMP, window] = tempered(swing) if swing > abs(z) else abs(error)
-            for span in range(BRIEF, LONG + 1):
-                mean = totals[span] + (error - totals[span]) / SPANS[span]
+            for span in range(UNREST, LONG + 1):
+                pull = abs(error) if span == UNREST else min(max(error, -MAX_PULL), MAX_PULL)
+                mean = totals[span] + (pull - totals[span]) / SPANS[span]
                 out[row, span, window] = abs(mean)
                 totals[span] = min(max(mean, -limits[row, span]), limits[row, span])
             chance = errors.stillness[row, window]

@@ -12,8 +12,9 @@ from stillwell.core.batches import Array, record
 #   tick, grain   its values are multiples of `grain` ticks; a tick is a power of ten
 #   coarsest      the most ticks that it could be rounded to and still say anything
 #   reach         the largest step from one reading to the next
+#   lowest...     the extremes of its values
 TRAITS = record(
-    i8="kind owner is_driven grain coarsest", f8="short_gap_s long_gap_s resolution tick reach"
+    i8="kind owner is_driven grain coarsest", f8="short_gap_s long_gap_s resolution tick reach lowest highest"
 )
 
 

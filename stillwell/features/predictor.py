@@ -1,6 +1,6 @@
 """What each signal should read, by several small experts that each draw on a few other signals.
 
-An expert is a tree whose branches tell regimes apart (pump on, tank empty) and whose leaves are
+An expert is a tree whose branches tell regimes apart (pump on, tank empty) and whose nodes are
 linear. It predicts either a signal's step since its last reading, or its value from the other
 signals alone. One that lacks an input says nothing, and the others carry on, each as well
 calibrated as before.
@@ -10,19 +10,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stillwell.core.batches import Array, record
+from stillwell.core.batches import Array, ranges, record
 from stillwell.core.jit import helper, kernel
 from stillwell.features.history import AGE, BLUR, N_VIEWS, NOW, STEP, SWING
 
-# A spare stands in only when the input lacks a signal that the others need.
-EXPERT = record(i8="signal is_step is_spare root n_nodes")
+# A spare stands in only when the input lacks a signal that the others need. A signal may
+# rest for as long as it likes at zero, or at its `lowest` or `highest` clean value. A state is right
+# if it is within `slack`, which is half a step.
+EXPERT = record(i8="signal is_step is_spare root n_nodes", f8="lowest highest slack")
 # A branch leads to the next node if its column is at most its threshold, else `skip` nodes on.
-# A leaf has no column. `stillness` is how often the signal did not move in it.
-NODE = record(i8="column skip first_term n_terms", f8="threshold intercept spread stillness")
-# `low` and `high` bound the column's clean values in that leaf.
+# A leaf has no column. `stillness` is how often the signal did not move in a node.
+NODE = record(
+    i8="column skip first_term n_terms n_guards", f8="threshold intercept spread stillness"
+)
+# `low` and `high` bound the column's clean values in that node. Guards follow a node's terms and
+# have only bounds: a window outside them is new to the node, and is left to its parent.
 TERM = record(i8="column", f8="weight low high")
 
-_EXTRAPOLATION = 0.5  # the share of a prediction from beyond those bounds that is not trusted
 
 
 class Predictors(NamedTuple):
@@ -33,7 +37,7 @@ class Predictors(NamedTuple):
     def inputs(self, expert: int) -> list[int]:
         """The signals that an expert draws on, from the top of its tree down."""
         nodes = self.nodes[self.experts["root"][expert] :][: self.experts["n_nodes"][expert]]
-        terms = self.terms[nodes["first_term"][0] :][: nodes["n_terms"].sum()]
+        terms = self.terms[ranges(nodes["first_term"], nodes["n_terms"])]
         columns = np.concatenate([nodes["column"][nodes["column"] >= 0], terms["column"]])
         return list(dict.fromkeys((columns // N_VIEWS).tolist()))
 
@@ -43,7 +47,7 @@ class Errors(NamedTuple):
 
     residual: Array  # what was read less what was expected
     spread: Array
-    z: Array  # the residual in spreads, less what rounding and timing could account for
+    z: Array  # the residual in spreads, less what rounding, timing or extrapolation could explain
     swing: Array  # likewise, how far the readings strayed within the window
     stillness: Array  # the chance that the signal stayed as it was, if it did; else 0
 
@@ -62,14 +66,27 @@ def _blur(views: Array, column: int, window: int) -> float:
 
 
 @helper
-def _leaf(nodes: Array, at: int, views: Array, window: int) -> int:
-    """The leaf for a window, or -1 if a branch cannot be decided."""
-    while nodes[at].column >= 0:
-        node = nodes[at]
+def _is_familiar(model: Predictors, at: int, views: Array, window: int) -> bool:
+    first = model.nodes[at].first_term + model.nodes[at].n_terms
+    for number in range(first, first + model.nodes[at].n_guards):
+        guard = model.terms[number]
+        if views[guard.column, window] < guard.low or views[guard.column, window] > guard.high:
+            return False
+    return True
+
+
+@helper
+def _descend(model: Predictors, at: int, views: Array, window: int) -> int:
+    """The deepest node that knows a window, or -1 if a branch cannot be decided."""
+    while model.nodes[at].column >= 0:
+        node = model.nodes[at]
         beyond = views[node.column, window] - node.threshold
         if not abs(beyond) >= _blur(views, node.column, window):
             return -1
-        at += node.skip if beyond > 0 else 1
+        child = at + (node.skip if beyond > 0 else 1)
+        if not _is_familiar(model, child, views, window):
+            break
+        at = child
     return at
 
 
@@ -81,25 +98,24 @@ def _predict(model: Predictors, chosen: Array, views: Array, out: Errors) -> Non
         target = own + (STEP if expert.is_step else NOW)
         for window in range(views.shape[1]):
             residual, swing = np.float64(views[target, window]), views[own + SWING, window]
-            at = (
-                -1 if np.isnan(residual + swing) else _leaf(model.nodes, expert.root, views, window)
-            )
+            at = -1 if np.isnan(residual + swing) else _descend(model, expert.root, views, window)
             if at < 0:
                 continue
-            leaf, blur = model.nodes[at], views[own + BLUR, window]
-            slack = np.float64(blur)
-            residual -= leaf.intercept
-            for number in range(leaf.first_term, leaf.first_term + leaf.n_terms):
+            node, blur = model.nodes[at], views[own + BLUR, window]
+            slack = expert.slack + blur
+            residual -= node.intercept
+            for number in range(node.first_term, node.first_term + node.n_terms):
                 term = model.terms[number]
                 value = views[term.column, window]
                 residual -= term.weight * value
                 outside = max(term.low - value, value - term.high, 0.0)
-                doubt = _blur(views, term.column, window) + _EXTRAPOLATION * outside
-                slack += abs(term.weight) * doubt
+                slack += abs(term.weight) * (_blur(views, term.column, window) + outside)
             if np.isnan(residual):
                 continue
-            out.residual[row, window], out.spread[row, window] = residual, leaf.spread
-            out.z[row, window] = np.sign(residual) * max(abs(residual) - slack, 0.0) / leaf.spread
-            out.swing[row, window] = expert.is_step * max(swing - slack, 0.0) / leaf.spread
-            is_still = expert.is_step and views[target, window] == 0
-            out.stillness[row, window] = is_still * min(leaf.stillness + 2 * blur / leaf.spread, 1)
+            out.residual[row, window], out.spread[row, window] = residual, node.spread
+            out.z[row, window] = np.sign(residual) * max(abs(residual) - slack, 0.0) / node.spread
+            out.swing[row, window] = expert.is_step * max(swing - slack, 0.0) / node.spread
+            now = views[own + NOW, window]
+            is_resting = now == 0 or not expert.lowest < now < expert.highest
+            is_still = expert.is_step and views[target, window] == 0 and not is_resting
+            out.stillness[row, window] = is_still * min(node.stillness + 2 * blur / node.spread, 1)

@@ -94,9 +94,9 @@ class Process:
 
     def _backwash(self) -> None:
         """The PLC asks for a wash, and the HMI's sequence answers by setting `Wash_rate`."""
-        washed = self._move(WASH_SOURCE, None, self.set_points["Wash_rate"] / FLOW_SCALE)
+        self._move(WASH_SOURCE, None, self.set_points["Wash_rate"] / FLOW_SCALE)
         if self.is_washing and self.set_points["Wash_rate"]:
-            self._filter -= (_CLOGGED_FILTER - _CLEAN_FILTER) / _WASH_S * (washed > 0)
+            self._filter -= (_CLOGGED_FILTER - _CLEAN_FILTER) / _WASH_S
         self.is_washing = self._filter > (_CLEAN_FILTER if self.is_washing else _CLOGGED_FILTER)
 
     def _control(self, transfer: Transfer) -> bool:

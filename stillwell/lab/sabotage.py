@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 from stillwell.lab.process import Process
 
 REPLAY_LAG_S = 600
+PATIENCE_S = 600  # an act that cannot start within this time is dropped
 
 
 class Sabotage(NamedTuple):
@@ -44,12 +45,10 @@ class Saboteur:
         self.orders = {}
         if self._act and second >= self._act.start_s + self._act.duration_s:
             self._end(self._act)
-        if (
-            not self._act
-            and self._due
-            and self._due[0].start_s <= second
-            and self._is_ripe(self._due[0])
-        ):
+        while self._due and second > self._due[0].start_s + PATIENCE_S:
+            self._due.popleft()
+        is_due = not self._act and self._due and self._due[0].start_s <= second
+        if is_due and self._is_ripe(self._due[0]):
             self._begin(self._due.popleft()._replace(start_s=second))
         true = self._process.step()
         self._past.append(true)

@@ -54,9 +54,9 @@ def capture_stages(
     return decoder, Windower(decoder.counters, familiar, max_windows)
 
 
-def batch_size(model: Model) -> int:
-    layout, experts = model.part(Layout), model.part(Predictors).experts
-    width = 2 * N_VIEWS * (len(layout.signals) + len(experts)) + 4 * N_SYMBOLS * len(layout.devices)
+def batch_size(layout: Layout, predictors: Predictors) -> int:
+    width = 2 * N_VIEWS * (len(layout.signals) + len(predictors.experts))
+    width += 4 * N_SYMBOLS * len(layout.devices)
     return min(max(MAX_BATCH_NUMBERS // width, 1), MAX_BATCH_WINDOWS)
 
 
@@ -79,7 +79,7 @@ class Judge(Stateful):
             k.name: k(model, self.extractor) for k in kinds if k.applies(model, feed)
         }
         self._incidents = Incidents(settings.incident_quiet_s, self.window_s)
-        self.max_windows = batch_size(model)
+        self.max_windows = batch_size(layout, model.part(Predictors))
 
     @property
     def detectors(self) -> list[str]:

@@ -8,24 +8,32 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.signal import find_peaks
 
+from stillwell.alerts.incidents import DEFAULT_QUIET_S, MIN_QUIET_WINDOWS
 from stillwell.core.batches import Array
 from stillwell.core.model import OperatingPoint
 from stillwell.core.terms import DAY_S
 from stillwell.detectors.combine import DETECTORS
 from stillwell.detectors.contract import Scores
+from stillwell.detectors.strain import MEASURES
 
 AIM = 0.5  # of the budget
 MAX_WINDOW_RATE = 0.01
-BLOCK_S = 16  # neighbouring windows score alike, and would be one incident
 LADDER = 2.0 ** np.arange(-8, 9)  # times the budget that `learn` was given
 PORTIONS, FREE_SHARE = (
     12,
     0.6,
 )  # the rest of a budget is spread evenly: no injector knows every attack
 DELAY_WEIGHT = 0.5  # an attack caught at its very end, against one missed
+MIN_EXCEEDANCES, CONFIRMED_FLOOR = 3, 0.6
+# An expert that a fold surprised by more than this gets wider units in the final model. That was
+# new behaviour and not noise, and should not deafen all the other experts too.
+CEILING = float(__import__("os").environ.get("CE", 1.5))
 MOMENTS = 32  # at which an attack's scores are kept
-_TAIL_SHARE, _MIN_TAIL, _MAX_TAIL = 0.01, 20, 200
+TAIL, MIN_TAIL = 24, 3  # peaks
+PROMINENCE = 0.6  # a score must fall by this share between two peaks, or they are one episode
+MAX_REACH = 20  # times the length of the data: a tail says little of anything rarer
 
 FLOORS = {name: floor for one in DETECTORS.values() for name, floor in one.floors.items()}
 
@@ -63,30 +71,43 @@ def by_moment(peaks: Array) -> Array:
     return np.maximum.accumulate(peaks, axis=1)[:, moments]
 
 
-def window_rate(false_incidents_per_day: float, window_s: int) -> float:
-    """How often a block of clean windows may be flagged. Each is budgeted as an incident."""
-    return min(AIM * false_incidents_per_day * max(BLOCK_S, window_s) / DAY_S, MAX_WINDOW_RATE)
-
-
 def trade_off(evidence: Evidence, budgets: Iterable[float], window_s: int) -> list[OperatingPoint]:
-    starts = np.arange(0, evidence.clean.shape[1], max(BLOCK_S // window_s, 1))
-    ranked = -np.sort(-np.maximum.reduceat(evidence.clean, starts, axis=1))
-    return [
-        _point(evidence, budget, _search(evidence, ranked, window_rate(budget, window_s)))
-        for budget in budgets
-    ]
+    """A budget counts episodes, unless it would allow so many that the cap on windows binds."""
+    windows, points = evidence.clean.shape[1], []
+    by_window, by_episode = (
+        -np.sort(-peaks) for peaks in (evidence.clean, _episodes(evidence.clean, window_s))
+    )
+    for budget in budgets:
+        allowed = AIM * budget * windows * window_s / DAY_S
+        if allowed * MIN_QUIET_WINDOWS > MAX_WINDOW_RATE * windows:
+            thresholds = _search(evidence, by_window, min(allowed, MAX_WINDOW_RATE * windows))
+        else:
+            thresholds = _search(evidence, by_episode, allowed)
+        points.append(_point(evidence, budget, thresholds))
+    return points
 
 
-def _search(evidence: Evidence, ranked: Array, rate: float) -> Array:
-    """Hand out portions of the rate one by one, then move them about while that helps."""
+def _episodes(peaks: Array, window_s: int) -> Array:
+    """Each measure's scores, with zero for all but the highest of those that make one incident."""
+    reach = max(DEFAULT_QUIET_S // window_s, MIN_QUIET_WINDOWS)
+    kept = np.zeros_like(peaks)
+    for scores, out in zip(np.pad(peaks, ((0, 0), (1, 1))), kept, strict=True):
+        at, facts = find_peaks(scores, distance=reach, prominence=0)
+        at = at[facts["prominences"] >= PROMINENCE * scores[at]]
+        out[at - 1] = scores[at]
+    return kept
+
+
+def _search(evidence: Evidence, ranked: Array, allowed: float) -> Array:
+    """Hand out portions of the allowed false alarms one by one, then move them about while that helps."""
     measures = np.arange(len(ranked))
     is_active = ranked[:, 0] > 0.5 * np.array(list(FLOORS.values()))
-    even = (1 - FREE_SHARE) * rate / max(is_active.sum(), 1)
-    rates = even + FREE_SHARE * rate * np.arange(PORTIONS + 1) / PORTIONS
+    even = (1 - FREE_SHARE) * allowed / max(is_active.sum(), 1)
+    shares = even + FREE_SHARE * allowed * np.arange(PORTIONS + 1) / PORTIONS
     options = np.array(
         [
-            [max(tail_quantile(peaks, one), floor) for one in rates]
-            for peaks, floor in zip(ranked, FLOORS.values(), strict=True)
+            [_threshold(peaks, one, measure) for one in shares]
+            for peaks, measure in zip(ranked, FLOORS, strict=True)
         ]
     )
     waits = (evidence.attacks[:, :, None] <= options[..., None]).sum(axis=-1)
@@ -110,6 +131,16 @@ def _search(evidence: Evidence, ranked: Array, rate: float) -> Array:
         portions = best
 
 
+def _threshold(ranked: Array, allowed: float, measure: str) -> float:
+    """A floor stands in for data that is lacking, so it gives way where there is enough."""
+    floor, is_confirmed = FLOORS[measure], allowed >= MIN_EXCEEDANCES
+    if is_confirmed:
+        return max(tail_quantile(ranked, allowed), floor * CONFIRMED_FLOOR)
+    return float(
+        np.clip(tail_quantile(ranked, allowed), floor, CEILING if measure in MEASURES else np.inf)
+    )
+
+
 def _point(evidence: Evidence, budget: float, thresholds: Array) -> OperatingPoint:
     wait = (evidence.attacks <= thresholds[:, None]).sum(axis=-1).min(axis=1)
     delays = (wait / MOMENTS * evidence.durations_s)[wait < MOMENTS]
@@ -126,16 +157,18 @@ def _point(evidence: Evidence, budget: float, thresholds: Array) -> OperatingPoi
     )
 
 
-def tail_quantile(ranked: Array, rate: float) -> float:
-    """The score that blocks exceed at `rate`, from an exponential tail where the data runs out.
+def tail_quantile(ranked: Array, allowed: float) -> float:
+    """The score that `allowed` of some peaks would exceed, on average. They come highest first.
 
-    `ranked` holds their scores, highest first.
+    Where they run out, the tail is taken to be exponential. Its scale comes from a median, because
+    one stretch of behaviour that a fold had never seen says nothing of the everyday noise.
     """
-    size = min(int(np.clip(_TAIL_SHARE * len(ranked), _MIN_TAIL, _MAX_TAIL)), len(ranked) - 1)
-    if size < 1:
-        return -np.inf
-    allowed = rate * len(ranked)
-    observed = ranked[min(int(allowed), len(ranked) - 1)]
-    mean_excess = (ranked[:size] - ranked[size]).mean()
-    fitted = ranked[size] + mean_excess * np.log(size / allowed) if allowed < size else observed
+    observed = ranked[min(int(allowed), len(ranked) - 1)] if allowed >= 1 else 0
+    size = min(np.count_nonzero(ranked[: 2 * TAIL + 1]) // 2, len(ranked) - 1)
+    if size < MIN_TAIL:
+        return float(observed if allowed >= 1 else ranked[min(1, len(ranked) - 1)]) + 1e-3
+    scale = np.median(ranked[:size] - ranked[size]) / np.log(2)
+    fitted = (
+        ranked[size] + scale * np.log(size / max(allowed, 1 / MAX_REACH)) if allowed < size else 0
+    )
     return float(max(fitted, observed)) + 1e-3

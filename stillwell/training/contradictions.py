@@ -34,7 +34,7 @@ def fit_global(
     """`symbols` are those of `windows`, which number some of the features'."""
     layout, predictors = features.extractor.layout, model.part(Predictors)
     chosen = on_duty(predictors, features.extractor.is_absent, is_step=False)
-    witnesses = Witnesses.of(predictors, chosen, layout)
+    witnesses = Witnesses.of(model, chosen)
 
     def tension(views: Array) -> Array:
         return witnesses.tension(predict(predictors, chosen, np.ascontiguousarray(views)).z)

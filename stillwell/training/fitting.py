@@ -5,8 +5,10 @@ import numpy as np
 from stillwell.core.batches import Array
 from stillwell.core.model import Model
 from stillwell.detectors.classifier import Classes
+from stillwell.detectors.strain import Units
 from stillwell.features.extractor import SCHEMA, Extractor, Features
 from stillwell.features.known import Known
+from stillwell.features.predictor import Predictors
 from stillwell.features.symbols import Codebook, Scaling, Symbols
 from stillwell.features.windows import Windows
 from stillwell.sensor.settings import Settings
@@ -78,17 +80,19 @@ class Study:
             if (self.fold_at(one.windows.windows["second"][0]) == fold) == inside
         ]
 
-    def fit(self, without: int = WHOLE) -> Model:
-        """All but the units and the thresholds, which come from what was left out."""
+    def fit_predictors(self, without: int = WHOLE) -> Predictors:
+        if without == WHOLE:
+            return assemble(self._experts, self.layout.traits)
+        views = self.extractor().extract(self.part(without, inside=False)[0]).views
+        return assemble([(brief, self._planner.fit(brief, views)) for brief, _ in self._experts], self.layout.traits)
+
+    def fit(self, predictors: Predictors, units: Units, without: int = WHOLE) -> Model:
+        """All but the thresholds, which come from what was left out."""
         seed, views = self.settings.seed, self.part(without, inside=False)
         features = self.extractor().extract(Windows.join(views))
         plain = self.extractor().extract(views[0]) if views[1:] else features
         model = Model(self.baseline, SCHEMA)
-        experts = [
-            (brief, tree if without == WHOLE else self._planner.fit(brief, plain.views))
-            for brief, tree in self._experts
-        ]
-        model.put(self.layout, assemble(experts))
+        model.put(self.layout, predictors, units)
         model.put(habits.fit_spells(plain), habits.fit_commanded(plain), habits.fit_noisy(plain))
         if self.recording.feed.has_packets:
             is_kept = self.fold_at(self._examples.second) != without

@@ -4,7 +4,7 @@ import numpy as np
 
 from stillwell.core.batches import Array
 from stillwell.core.terms import ANALOGUE, DAY_S, IGNORED, STATE
-from stillwell.detectors.dwell import CONSTANT, SPELL, Runs, Spells
+from stillwell.detectors.dwell import BLIP, CONSTANT, SPELL, Runs, Spells
 from stillwell.detectors.readback import MAX_LAG, Commanded, Orders
 from stillwell.detectors.replay import Noisy, Repeats
 from stillwell.features.extractor import Features
@@ -13,7 +13,7 @@ MIN_SPELLS = 8
 MIN_WIDTH, REGULAR_WIDTH = 0.05, 0.25  # of a spell's length, on a log scale
 CONSTANT_DAYS = 3  # less cannot show that first changes come under once a day
 MIN_WRITES = 5
-REPLAY_NATS, MIN_NOISE_NATS, MIN_NOISY_READINGS = 40, 1.25, 100
+REPLAY_NATS, MIN_NOISE_NATS, MIN_NOISY_READINGS = 64, 1.25, 100
 
 
 def fit_spells(features: Features) -> Spells:
@@ -26,7 +26,7 @@ def fit_spells(features: Features) -> Spells:
         if len(levels) == 1 and is_long:
             constants.append((signal, levels[0], 0.01 * abs(levels[0]) * (levels[0] % 1 != 0)))
         for level in levels if len(levels) == 2 else ():
-            whole = lengths[is_over & (values == level)]
+            whole = lengths[is_over & (values == level) & (lengths > BLIP)]
             if len(whole) >= MIN_SPELLS:
                 width = max(np.log(whole).std(), MIN_WIDTH) * (1 + MIN_SPELLS / len(whole))
                 shortest = whole.min() * (width < REGULAR_WIDTH)
@@ -59,22 +59,22 @@ def fit_commanded(features: Features) -> Commanded:
 def fit_noisy(features: Features) -> Noisy:
     traits = features.extractor.layout.traits
     signals = np.flatnonzero(traits["kind"] == ANALOGUE)
-    nats = np.array(
-        [_noise_nats(features.readings.last[:, s], traits["resolution"][s]) for s in signals]
-    )
+    found = [_noise(features.readings.last[:, s], traits["resolution"][s]) for s in signals]
+    nats, blurs = np.reshape(found, (-1, 2)).T
     is_noisy = nats >= MIN_NOISE_NATS
     lengths = np.ceil(REPLAY_NATS / np.minimum(nats[is_noisy], REPLAY_NATS / 8)).astype(np.int64)
-    noisy = Noisy(signals[is_noisy], lengths)
+    noisy = Noisy(signals[is_noisy], lengths, blurs[is_noisy])
     is_fresh = ~Repeats(noisy).of(features)[0].any(axis=0)
-    return Noisy(noisy.signals[is_fresh], noisy.lengths[is_fresh])
+    return Noisy(*(part[is_fresh] for part in noisy))
 
 
-def _noise_nats(values: Array, resolution: float) -> float:
-    """How surprising it is for two steps on end to be the same size."""
+def _noise(values: Array, resolution: float) -> tuple[float, float]:
+    """How surprising it is for two steps on end to be alike, and how alike that is."""
     steps = np.diff(values[~np.isnan(values)])
-    bends = np.rint(np.diff(steps[steps != 0]) / resolution)
+    bends = np.diff(steps[steps != 0])
     # Noise bends back and forth. A smooth curve, such as a schedule, may well repeat.
     if len(bends) < MIN_NOISY_READINGS or np.mean(np.sign(bends[1:] * bends[:-1])) > -0.15:
-        return 0
-    shares = np.unique(bends, return_counts=True)[1] / len(bends)
-    return float(-np.log(shares @ shares)) - np.log(6) / 2  # differencing twice widens noise so
+        return 0, 0
+    alike = max(resolution, np.median(abs(bends)) / 16)
+    shares = np.unique(np.rint(bends / alike), return_counts=True)[1] / len(bends)
+    return -np.log(shares @ shares) - np.log(6) / 2, alike  # differencing twice widens noise so

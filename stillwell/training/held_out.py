@@ -6,24 +6,21 @@ from dataclasses import replace
 import numpy as np
 
 from stillwell.core.batches import Array
+from stillwell.core.model import Model
 from stillwell.detectors.combine import DETECTORS, NOTABLE
-from stillwell.detectors.strain import MEASURES
 from stillwell.features.extractor import Features
 from stillwell.features.predictor import Predictors
 from stillwell.features.windows import Windows
 from stillwell.lab.faults import FAULTS
 from stillwell.sensor.pipeline import Judge, batch_size
 from stillwell.sensor.settings import Settings
-from stillwell.training import units
 from stillwell.training.baseline import fit_baseline
 from stillwell.training.calibration import (
-    BLOCK_S,
     FLOORS,
     MOMENTS,
     Evidence,
     by_moment,
     window_peaks,
-    window_rate,
 )
 from stillwell.training.fitting import Study
 from stillwell.training.survey import ranged
@@ -32,36 +29,23 @@ from stillwell.training.trials import Stage, Trial
 STRENGTHS = (0.03, 0.1, 0.3)  # of a signal's span; a drill uses others
 TRIALS_OF_KIND, NETWORK_TRIALS = 8, 20
 MAX_STAGE_WINDOWS = 8192
-# An expert that a fold surprised by more than this gets wider units in the final model. It should
-# not dull all the others too.
-MAX_SURPRISE = 1.5
 
 
 class HeldOut:
-    def __init__(self, study: Study, fold: int) -> None:
-        self._study, self._fold = study, fold
-        self.model, self._views = study.fit(without=fold), study.part(fold, inside=True)
+    def __init__(self, study: Study, fold: int, model: Model) -> None:
+        self._study, self._fold, self._model = study, fold, model
+        self._views = study.part(fold, inside=True)
 
     def _batches(self, windows: Windows) -> Iterator[Windows]:
-        return windows.batches(batch_size(self.model))
-
-    def record(self) -> units.Record:
-        study, window_s = self._study, self._study.recording.window_s
-        rate = window_rate(study.settings.false_incidents_per_day, window_s) / max(
-            BLOCK_S // window_s, 1
-        )
-        batches = map(study.extractor().extract, self._batches(self._views[0]))
-        return units.keep_record(
-            self.model.part(Predictors), batches, 1 + units.forgiven(len(study.views[0]), rate)
-        )
+        return windows.batches(batch_size(self._study.layout, self._model.part(Predictors)))
 
     def evidence(self) -> Evidence:
         """Scored against the whole baseline: what departs from it is `rules`' incident anyway."""
-        study, extractor = self._study, self._study.extractor(self.model)
+        study, extractor = self._study, self._study.extractor(self._model)
         detectors = [
-            k(self.model, extractor)
+            k(self._model, extractor)
             for k in DETECTORS.values()
-            if k.floors and k.applies(self.model, extractor.feed)
+            if k.floors and k.applies(self._model, extractor.feed)
         ]
 
         def peaks(features: Features) -> Array:
@@ -75,8 +59,6 @@ class HeldOut:
             )
 
         clean, trials = joined(self._views), list(self._trials())
-        is_strain = np.isin(list(FLOORS), MEASURES)
-        clean[is_strain] = np.minimum(clean[is_strain], MAX_SURPRISE)
         attacks = [
             by_moment(peaks(extractor.extract(t.windows, t.tamper))[:, t.start :]) for t in trials
         ]
@@ -104,7 +86,7 @@ class HeldOut:
         study, rest = self._study, self._study.part(self._fold, inside=False)[0]
         signals = ranged(study.survey, study.extractor().reader.of(rest))
         baseline = fit_baseline(rest, signals, study.survey.names, study.recording.book)
-        model = replace(self.model, baseline=baseline, thresholds=thresholds)
+        model = replace(self._model, baseline=baseline, thresholds=thresholds)
         settings = Settings(incident_quiet_s=study.settings.incident_quiet_s)
         judge = Judge(model, settings, study.recording.feed)
         alerts = (

@@ -11,11 +11,12 @@ from stillwell.core.counters import Count
 from stillwell.core.model import Model
 from stillwell.sensor.budget import pick_point
 from stillwell.sensor.settings import Settings
-from stillwell.training import calibration, units
+from stillwell.training import calibration
 from stillwell.training.calibration import Evidence
 from stillwell.training.fitting import FOLDS, Study
 from stillwell.training.held_out import HeldOut
 from stillwell.training.recording import Recording
+from stillwell.training.units import fit_units, keep_record
 
 STEPS = 2 * FOLDS + 3
 
@@ -27,18 +28,20 @@ def learn(
     budget, window_s = settings.false_incidents_per_day, recording.window_s
     with _one_thread():
         on_step("Surveying the plant")
-        study, folds = Study(recording, settings), []
+        study, predictors, records = Study(recording, settings), [], []
         for fold in range(FOLDS):
-            on_step(f"Fitting without part {fold + 1} of {FOLDS}")
-            folds.append(HeldOut(study, fold))
-        records, evidence = [held_out.record() for held_out in folds], []
-        for fold, held_out in enumerate(folds):
+            on_step(f"Predicting part {fold + 1} of {FOLDS} from the others")
+            predictors.append(study.fit_predictors(without=fold))
+            unseen = study.part(fold, inside=True)[0]
+            records.append(keep_record(predictors[fold], unseen, study.extractor()))
+        folds, evidence = [], []
+        for fold in range(FOLDS):
             on_step(f"Injecting attacks into part {fold + 1} of {FOLDS}")
-            held_out.model.put(units.fit_units(records[:fold] + records[fold + 1 :]))
-            evidence.append(held_out.evidence())
+            units = fit_units(records[:fold] + records[fold + 1 :])
+            folds.append(HeldOut(study, fold, study.fit(predictors[fold], units, without=fold)))
+            evidence.append(folds[fold].evidence())
         on_step("Fitting on everything")
-        model = study.fit()
-        model.put(units.fit_units(records))
+        model = study.fit(study.fit_predictors(), fit_units(records))
         model.curve = calibration.trade_off(
             Evidence.join(evidence), budget * calibration.LADDER, window_s
         )

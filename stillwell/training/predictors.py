@@ -1,6 +1,6 @@
 """Choosing which experts each signal gets, and the few signals that each may draw on."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,12 +9,14 @@ from stillwell.core.batches import Array
 from stillwell.core.terms import ANALOGUE, COUNTER, DAY_S, STATE
 from stillwell.features.history import AGE, BEFORE, BLUR, N_VIEWS, NOW, PRIOR, STEP, SWING, TREND
 from stillwell.features.layout import Layout
-from stillwell.features.predictor import EXPERT, NODE, TERM, Predictors
+from stillwell.features.predictor import EXPERT, NODE, TERM, Predictors, predict
+from stillwell.training.lines import select
 from stillwell.training.relatives import Kin, centred, spread_out
-from stillwell.training.trees import MIN_LEAF, Sample, Tree, grow, select
+from stillwell.training.trees import MIN_LEAF, Sample, Tree, grow
 
 MIN_CROSSINGS = 8  # of its mean: any two signals that only trend look related
 MIN_RELATION_NATS = 0.5  # what other signals must tell of a value, for it to be held to them
+LAGS, MAX_UNEXPLAINED = (1, 8), 0.3  # readings; and the share of changes over them left unexplained
 MIN_SPARE_NATS = 0.05
 MAX_SPARES = 600
 CLOCK_DAYS = 7  # of data, before a state is expected to follow the time of day
@@ -130,10 +132,24 @@ class Planner:
             expert = self._fitted(self._with_best(alone[0], left))
             if not expert or alone[1].loss - expert[1].loss < MIN_RELATION_NATS:
                 break
-            yield expert
+            if self._is_lawful(expert):
+                yield expert
             witnesses = list(dict.fromkeys(expert[0].columns // N_VIEWS))[:2]
             left = left[~np.isin(left, witnesses)]
-        yield from self._spares(alone, relatives, spares, MIN_RELATION_NATS)
+        yield from filter(self._is_lawful, self._spares(alone, relatives, spares, MIN_RELATION_NATS))
+
+    def _is_lawful(self, expert: tuple[Brief, Tree]) -> bool:
+        """Cycles that happen to keep in step match in level. A law also explains each change."""
+        value = self._views[_target(expert[0])]
+        residual = predict(assemble([expert], self._layout.traits), np.zeros(1, np.int64), self._views).residual[0]
+        is_read = ~np.isnan(self._views[expert[0].signal * N_VIEWS + SWING])
+
+        def movement(series: Array, lag: int) -> float:
+            return float(np.mean(np.nan_to_num(series[lag:] - series[:-lag]) ** 2))
+
+        return any(
+            movement(residual[is_read], lag) < MAX_UNEXPLAINED * movement(value[is_read], lag) for lag in LAGS
+        )
 
     def _spares(
         self, alone: tuple[Brief, Tree], relatives: Array, most: int, min_nats: float
@@ -207,14 +223,16 @@ def _target(brief: Brief) -> int:
     return brief.signal * N_VIEWS + (STEP if brief.is_step else NOW)
 
 
-def assemble(experts: list[tuple[Brief, Tree | None]]) -> Predictors:
+def assemble(experts: Sequence[tuple[Brief, Tree | None]], traits: Array) -> Predictors:
     """An expert with no tree keeps its place, and never speaks."""
-    mute = Tree(np.array([(-1, 0, 0, 0, 0, np.nan, 1, 1)], NODE), np.zeros(0, TERM), 0)
+    mute = Tree(np.array([(-1, 0, 0, 0, 0, 0, np.nan, 1, 1)], NODE), np.zeros(0, TERM), 0)
     rows, nodes, terms = [], [np.zeros(0, NODE)], [np.zeros(0, TERM)]
     n_nodes = n_terms = 0
     for brief, grown in experts:
         tree = grown or mute
-        rows.append((brief.signal, brief.is_step, brief.is_spare, n_nodes, len(tree.nodes)))
+        own = traits[brief.signal]
+        limits = (own["lowest"], own["highest"], own["resolution"] / 2 * (own["kind"] == STATE))
+        rows.append((brief.signal, brief.is_step, brief.is_spare, n_nodes, len(tree.nodes), *limits))
         nodes.append(tree.nodes.copy())
         nodes[-1]["first_term"] += n_terms
         terms.append(tree.terms)

@@ -95,6 +95,7 @@ def _describe(readings: Readings, traits: Record) -> None:
         gaps = abs(np.diff(readings.second[is_taken]))
         traits["short_gap_s"], traits["long_gap_s"] = np.quantile(gaps, (0.1, 0.9))
     levels, steps = np.unique(np.append(values, [0] * (not len(values)))), np.diff(values)
+    traits["lowest"], traits["highest"] = levels[[0, -1]]
     traits["reach"] = abs(steps).max(initial=0)
     traits["kind"] = _kind(levels, steps[steps != 0])
     magnitude = int(np.floor(np.log10(abs(levels).max() or 1)))
