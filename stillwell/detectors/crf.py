@@ -62,9 +62,9 @@ class Global(Detector):
     name = "global"
     floors: ClassVar = {
         "global.state": 12.0,
-        "global.jump": 1.0,
-        "global.unrest": 1.0,
-        "global.drift": 1.0,
+        "global.jump": 1.25,
+        "global.unrest": 1.25,
+        "global.drift": 1.25,
     }
     STATE = ("_trail", "_strain")
 

@@ -162,13 +162,13 @@ def _weigh(errors: Errors, windows: Array, limits: Array, all_totals: Array, out
         for window in range(len(windows)):
             if windows[window].fresh:
                 totals[:] = 0
-            z, swing = errors.z[row, window], errors.swing[row, window]
+            z = errors.z[row, window]
             if np.isnan(z):
                 continue
-            error = tempered(z)
-            out[row, JUMP, window] = tempered(swing) if swing > abs(z) else abs(error)
+            error, size = tempered(z), tempered(errors.size[row, window])
+            out[row, JUMP, window] = size
             for span in range(UNREST, LONG + 1):
-                pull = abs(error) if span == UNREST else min(max(error, -MAX_PULL), MAX_PULL)
+                pull = size if span == UNREST else min(max(error, -MAX_PULL), MAX_PULL)
                 mean = totals[span] + (pull - totals[span]) / SPANS[span]
                 out[row, span, window] = abs(mean)
                 totals[span] = min(max(mean, -limits[row, span]), limits[row, span])

@@ -14,7 +14,8 @@ from stillwell.core.batches import Array, record
 #   reach         the largest step from one reading to the next
 #   lowest...     the extremes of its values
 TRAITS = record(
-    i8="kind owner is_driven grain coarsest", f8="short_gap_s long_gap_s resolution tick reach lowest highest"
+    i8="kind owner is_driven grain coarsest",
+    f8="short_gap_s long_gap_s resolution tick reach lowest highest",
 )
 
 

@@ -14,10 +14,12 @@ from stillwell.core.batches import Array, ranges, record
 from stillwell.core.jit import helper, kernel
 from stillwell.features.history import AGE, BLUR, N_VIEWS, NOW, STEP, SWING
 
-# A spare stands in only when the input lacks a signal that the others need. A signal may
+# An informed expert draws on the best of the other signals. A spare stands in only when the input lacks a signal that the others need. A signal may
 # rest for as long as it likes at zero, or at its `lowest` or `highest` clean value. A state is right
 # if it is within `slack`, which is half a step.
-EXPERT = record(i8="signal is_step is_spare root n_nodes", f8="lowest highest slack")
+EXPERT = record(
+    i8="signal is_step is_spare is_informed is_straight root n_nodes", f8="lowest highest slack"
+)
 # A branch leads to the next node if its column is at most its threshold, else `skip` nodes on.
 # A leaf has no column. `stillness` is how often the signal did not move in a node.
 NODE = record(
@@ -26,7 +28,6 @@ NODE = record(
 # `low` and `high` bound the column's clean values in that node. Guards follow a node's terms and
 # have only bounds: a window outside them is new to the node, and is left to its parent.
 TERM = record(i8="column", f8="weight low high")
-
 
 
 class Predictors(NamedTuple):
@@ -48,13 +49,14 @@ class Errors(NamedTuple):
     residual: Array  # what was read less what was expected
     spread: Array
     z: Array  # the residual in spreads, less what rounding, timing or extrapolation could explain
-    swing: Array  # likewise, how far the readings strayed within the window
+    size: Array  # of that, or of a swing within the window; see `_heed_siblings`
     stillness: Array  # the chance that the signal stayed as it was, if it did; else 0
 
 
 def predict(predictors: Predictors, chosen: Array, views: Array) -> Errors:
     errors = Errors(*np.full((5, len(chosen), views.shape[1]), np.nan, np.float32))
     _predict(predictors, chosen, views, errors)
+    _heed_siblings(predictors.experts[chosen], errors)
     return errors
 
 
@@ -110,12 +112,44 @@ def _predict(model: Predictors, chosen: Array, views: Array, out: Errors) -> Non
                 residual -= term.weight * value
                 outside = max(term.low - value, value - term.high, 0.0)
                 slack += abs(term.weight) * (_blur(views, term.column, window) + outside)
+            now = views[own + NOW, window]
+            room = min(now - expert.lowest, expert.highest - now)
             if np.isnan(residual):
                 continue
+            if expert.is_step and room >= 0:  # an empty tank falls no further, whatever flows out
+                residual = min(max(residual, now - expert.highest), now - expert.lowest)
             out.residual[row, window], out.spread[row, window] = residual, node.spread
             out.z[row, window] = np.sign(residual) * max(abs(residual) - slack, 0.0) / node.spread
-            out.swing[row, window] = expert.is_step * max(swing - slack, 0.0) / node.spread
-            now = views[own + NOW, window]
-            is_resting = now == 0 or not expert.lowest < now < expert.highest
-            is_still = expert.is_step and views[target, window] == 0 and not is_resting
+            out.size[row, window] = expert.is_step * max(swing - slack, 0.0) / node.spread
+            is_still = expert.is_step and views[target, window] == 0 and now != 0 and room > 0
             out.stillness[row, window] = is_still * min(node.stillness + 2 * blur / node.spread, 1)
+
+
+@kernel
+def _heed_siblings(experts: Array, out: Errors) -> None:
+    """A step that any informed expert on the same signal foresaw is no surprise to the others.
+
+    Nor is it a sign of drift, beyond what a straight balance shows too.
+    """
+    first = 0
+    while first < len(experts):
+        last = first + 1
+        while last < len(experts) and experts[last].signal == experts[first].signal:
+            last += 1
+        for window in range(out.z.shape[1]):
+            least, balance = np.float32(np.inf), np.float32(np.nan)
+            for row in range(first, last):
+                residual = out.residual[row, window]
+                if experts[row].is_step and experts[row].is_informed and abs(residual) < least:
+                    least = abs(residual)
+                balance = residual if experts[row].is_straight else balance
+            for row in range(first, last):
+                size = abs(out.z[row, window])
+                if experts[row].is_step and least < size * out.spread[row, window]:
+                    size = least / out.spread[row, window]
+                if size > out.size[row, window]:
+                    out.size[row, window] = size
+                z, bound = out.z[row, window], balance / out.spread[row, window]
+                if experts[row].is_step and not np.isnan(z + bound):
+                    out.z[row, window] = min(max(z, min(bound, 0)), max(bound, 0))
+        first = last

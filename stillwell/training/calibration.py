@@ -29,7 +29,8 @@ DELAY_WEIGHT = 0.5  # an attack caught at its very end, against one missed
 MIN_EXCEEDANCES, CONFIRMED_FLOOR = 3, 0.6
 # An expert that a fold surprised by more than this gets wider units in the final model. That was
 # new behaviour and not noise, and should not deafen all the other experts too.
-CEILING = float(__import__("os").environ.get("CE", 1.5))
+CEILING = 1.5
+OVERLAPS = (3, 2.5, 2, 1.6, 1.3, 1)
 MOMENTS = 32  # at which an attack's scores are kept
 TAIL, MIN_TAIL = 24, 3  # peaks
 PROMINENCE = 0.6  # a score must fall by this share between two peaks, or they are one episode
@@ -80,7 +81,7 @@ def trade_off(evidence: Evidence, budgets: Iterable[float], window_s: int) -> li
     for budget in budgets:
         allowed = AIM * budget * windows * window_s / DAY_S
         if allowed * MIN_QUIET_WINDOWS > MAX_WINDOW_RATE * windows:
-            thresholds = _search(evidence, by_window, min(allowed, MAX_WINDOW_RATE * windows))
+            thresholds = _fill(evidence, by_window, min(allowed, MAX_WINDOW_RATE * windows))
         else:
             thresholds = _search(evidence, by_episode, allowed)
         points.append(_point(evidence, budget, thresholds))
@@ -96,6 +97,15 @@ def _episodes(peaks: Array, window_s: int) -> Array:
         at = at[facts["prominences"] >= PROMINENCE * scores[at]]
         out[at - 1] = scores[at]
     return kept
+
+
+def _fill(evidence: Evidence, ranked: Array, allowed: float) -> Array:
+    """Measures often flag the same windows, so their shares may add up to more than the whole."""
+    for overlap in OVERLAPS:
+        thresholds = _search(evidence, ranked, overlap * allowed)
+        if np.count_nonzero((evidence.clean > thresholds[:, None]).any(axis=0)) <= allowed:
+            break
+    return thresholds
 
 
 def _search(evidence: Evidence, ranked: Array, allowed: float) -> Array:

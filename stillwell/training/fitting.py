@@ -84,7 +84,10 @@ class Study:
         if without == WHOLE:
             return assemble(self._experts, self.layout.traits)
         views = self.extractor().extract(self.part(without, inside=False)[0]).views
-        return assemble([(brief, self._planner.fit(brief, views)) for brief, _ in self._experts], self.layout.traits)
+        return assemble(
+            [(brief, self._planner.fit(brief, views)) for brief, _ in self._experts],
+            self.layout.traits,
+        )
 
     def fit(self, predictors: Predictors, units: Units, without: int = WHOLE) -> Model:
         """All but the thresholds, which come from what was left out."""

@@ -37,11 +37,11 @@ def learn(
         folds, evidence = [], []
         for fold in range(FOLDS):
             on_step(f"Injecting attacks into part {fold + 1} of {FOLDS}")
-            units = fit_units(records[:fold] + records[fold + 1 :])
+            units = fit_units(records[:fold] + records[fold + 1 :], predictors[fold])
             folds.append(HeldOut(study, fold, study.fit(predictors[fold], units, without=fold)))
             evidence.append(folds[fold].evidence())
         on_step("Fitting on everything")
-        model = study.fit(study.fit_predictors(), fit_units(records))
+        model = study.fit(study.fit_predictors(), fit_units(records, predictors[0]))
         model.curve = calibration.trade_off(
             Evidence.join(evidence), budget * calibration.LADDER, window_s
         )

@@ -23,6 +23,7 @@ CLOCK_DAYS = 7  # of data, before a state is expected to follow the time of day
 ACCURACY = 1e-3  # of its reading: no instrument is trusted to be better
 OFFSET = 5e-3  # of its span: nor to come to rest at quite the same value every day
 RIPPLE = 0.05  # of its usual step: nor to be quite still there
+SMOOTH, LEVEL_BLUR = 0.1, 0.02  # a level's step, and what its own height tells, against its span
 EXACTNESS = 0.03  # of a state's step: its spread where it was never wrong
 
 _VIEWS_OF = {
@@ -55,6 +56,7 @@ class Brief(NamedTuple):
     is_step: bool
     columns: Array
     is_spare: bool = False
+    is_straight: bool = False  # one line, with no regimes
 
 
 class Planner:
@@ -66,6 +68,7 @@ class Planner:
         self._has_clock = views.shape[1] * layout.window_s >= CLOCK_DAYS * DAY_S
         self._noise = np.ones((self._clock + 1, N_VIEWS))
         self._floors = np.ones((self._clock, 2))  # the least spread of a value, and of a step
+        self._level_noise = np.zeros(self._clock)
         self._recurs = np.zeros(self._clock + 1, bool)
         self._recurs[-1] = True
         for signal in kin.lively:
@@ -85,6 +88,10 @@ class Planner:
             self._floors[signal] = (
                 max(error, OFFSET * np.ptp(values)),
                 max(traits["resolution"] / 2, RIPPLE * steps.std()),
+            )
+            # A level that rested at one height does not spring back to it.
+            self._level_noise[signal] = (
+                LEVEL_BLUR * np.ptp(values) * (steps.std() < SMOOTH * values.std())
             )
         margin = (values - values.mean()) / (values.std() + 1e-30)
         crossings = np.count_nonzero(np.diff(margin[abs(margin) > (0 if is_state else 0.5)] > 0))
@@ -110,11 +117,15 @@ class Planner:
         if not alone:
             return
         yield alone
-        # One that follows the signal's own trend is sharp, but soon takes a leak for granted.
-        for own in (level, past) if self._effort.is_thorough else (level,):
-            brief = Brief(signal, True, np.array(own, np.int64))
+        # A straight balance of flows shows the faintest drift. One that follows the signal's own
+        # trend is sharp, but soon takes a leak for granted.
+        briefs = [
+            Brief(signal, True, np.array(own, np.int64), is_straight=not own) for own in ([], past)
+        ]
+        briefs += [Brief(signal, True, np.array(level, np.int64))] * self._effort.is_thorough
+        for brief in briefs:
             expert = self._fitted(self._with_best(brief, relatives))
-            if expert and len(expert[0].columns) > len(own):
+            if expert and len(expert[0].columns) > len(brief.columns):
                 yield expert
         yield from self._spares(alone, relatives, spares, MIN_SPARE_NATS)
 
@@ -136,19 +147,24 @@ class Planner:
                 yield expert
             witnesses = list(dict.fromkeys(expert[0].columns // N_VIEWS))[:2]
             left = left[~np.isin(left, witnesses)]
-        yield from filter(self._is_lawful, self._spares(alone, relatives, spares, MIN_RELATION_NATS))
+        yield from filter(
+            self._is_lawful, self._spares(alone, relatives, spares, MIN_RELATION_NATS)
+        )
 
     def _is_lawful(self, expert: tuple[Brief, Tree]) -> bool:
         """Cycles that happen to keep in step match in level. A law also explains each change."""
         value = self._views[_target(expert[0])]
-        residual = predict(assemble([expert], self._layout.traits), np.zeros(1, np.int64), self._views).residual[0]
+        residual = predict(
+            assemble([expert], self._layout.traits), np.zeros(1, np.int64), self._views
+        ).residual[0]
         is_read = ~np.isnan(self._views[expert[0].signal * N_VIEWS + SWING])
 
         def movement(series: Array, lag: int) -> float:
             return float(np.mean(np.nan_to_num(series[lag:] - series[:-lag]) ** 2))
 
         return any(
-            movement(residual[is_read], lag) < MAX_UNEXPLAINED * movement(value[is_read], lag) for lag in LAGS
+            movement(residual[is_read], lag) < MAX_UNEXPLAINED * movement(value[is_read], lag)
+            for lag in LAGS
         )
 
     def _spares(
@@ -209,14 +225,16 @@ class Planner:
         is_whole = ~is_gap[kept].any(axis=0)
         if is_whole.sum() < MIN_LEAF:
             return None
+        noise = self._noise.ravel()[columns]
+        noise[columns == brief.signal * N_VIEWS + BEFORE] += self._level_noise[brief.signal]
         sample = Sample(
             inputs[kept][:, is_whole].T,
             views[_target(brief), windows[is_whole]],
             columns[kept],
-            self._noise.ravel()[columns[kept]],
+            noise[kept],
             self._floors[brief.signal, int(brief.is_step)],
         )
-        return grow(sample, self._effort.depth)
+        return grow(sample, 0 if brief.is_straight else self._effort.depth)
 
 
 def _target(brief: Brief) -> int:
@@ -232,7 +250,9 @@ def assemble(experts: Sequence[tuple[Brief, Tree | None]], traits: Array) -> Pre
         tree = grown or mute
         own = traits[brief.signal]
         limits = (own["lowest"], own["highest"], own["resolution"] / 2 * (own["kind"] == STATE))
-        rows.append((brief.signal, brief.is_step, brief.is_spare, n_nodes, len(tree.nodes), *limits))
+        is_informed = not brief.is_spare and (brief.columns // N_VIEWS != brief.signal).any()
+        role = (brief.signal, brief.is_step, brief.is_spare, is_informed, brief.is_straight)
+        rows.append((*role, n_nodes, len(tree.nodes), *limits))
         nodes.append(tree.nodes.copy())
         nodes[-1]["first_term"] += n_terms
         terms.append(tree.terms)

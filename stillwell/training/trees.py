@@ -39,9 +39,7 @@ def grow(sample: Sample, depth: int) -> Tree:
     grower = _Grower(sample)
     rows = np.arange(len(sample.target))
     loss = grower.grow(rows, grower.line(rows), depth)
-    return Tree(
-        np.array(grower.nodes, NODE), np.array(grower.terms, TERM), loss / len(rows)
-    )
+    return Tree(np.array(grower.nodes, NODE), np.array(grower.terms, TERM), loss / len(rows))
 
 
 class _Grower:
