@@ -1,6 +1,7 @@
 """How long a pump or valve stays as it is, and signals that never changed at all."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -61,11 +62,15 @@ def _follow(windows: Array, runs: Array, values: Array, lengths: Array, is_over:
 
 
 class Dwell(Stateful):
-    STATE = ("_runs",)
+    """A changed rhythm is news once. Until the signal keeps its old one again, it is only recorded."""
+
+    STATE = ("_runs", "_was_odd")
 
     def __init__(self, model: Model) -> None:
         self._spells, self._constants = model.part(Spells)
         self._runs = Runs(self._spells["signal"])
+        self._threshold = model.thresholds.get("local.dwell", np.inf)
+        self._was_odd = np.zeros((len(self._spells), 1), bool)  # each one's last whole spell
 
     def score(self, features: Features) -> Iterator[Scores]:
         yield self._spell_lengths(features)
@@ -74,13 +79,16 @@ class Dwell(Stateful):
     def _spell_lengths(self, features: Features) -> Scores:
         values, lengths, is_over = self._runs.of(features)
         extractor, of_row = features.extractor, self._spells[:, None]
-        is_odd = (lengths > of_row["longest"]) | (
-            is_over & (lengths > BLIP) & (lengths < of_row["shortest"])
-        )
-        row, window = np.nonzero(is_odd & (values == of_row["value"]))
-        spells, length = self._spells[row], lengths[row, window]
+        is_own = values == of_row["value"]
         # A poll's timing adds or takes a window.
-        ratio = np.maximum(length / (spells["longest"] + 1), spells["shortest"] / (length + 1))
+        short = of_row["shortest"] / (lengths + 1) * (is_over & (lengths > BLIP))
+        ratio = np.maximum(lengths / (of_row["longest"] + 1), short) * is_own
+        row, window = np.nonzero(ratio > 1)
+        spells, length = self._spells[row], lengths[row, window]
+        score = np.log(ratio[row, window]) / spells["width"]
+        is_odd = np.zeros_like(is_over)
+        is_odd[row, window] = score > self._threshold
+        is_old_news = self._follow_odd(is_odd, is_over & is_own)[row, window]
 
         def reason(item: int) -> Reason:
             spell, window_s = spells[item], int(extractor.layout.window_s)
@@ -94,9 +102,27 @@ class Dwell(Stateful):
                 return Reason(f"{name} has been {state} for {lasted}", f"at most {longest}", name)
             return Reason(f"{name} was {state} for only {lasted}", f"at least {shortest}", name)
 
-        score = np.log(ratio) / spells["width"]
-        return score_signals(
+        scores = score_signals(
             "local.dwell", kinds.ODD_DWELL, features, window, spells["signal"], score, reason
+        )
+
+        def subjects(items: Array) -> Array:
+            found = scores.subjects(items)
+            found["severity"][is_old_news[items]] = 3
+            return found
+
+        return replace(scores, subjects=subjects)
+
+    def _follow_odd(self, is_odd: Array, is_end: Array) -> Array:
+        """`[spell, window]`: whether its signal's last whole spell, at either value, was odd."""
+        is_odd, is_end = np.hstack([self._was_odd, is_odd]), np.pad(is_end, ((0, 0), (1, 0)))
+        latest = np.maximum.accumulate(is_end * np.arange(is_end.shape[1]), axis=1)
+        was_odd = np.take_along_axis(is_odd, latest, axis=1)
+        self._was_odd[:] = was_odd[:, -1:]
+        signal = self._spells["signal"]
+        return (
+            was_odd[np.searchsorted(signal, signal)]
+            | was_odd[np.searchsorted(signal, signal, "right") - 1]
         )
 
     def _first_changes(self, features: Features) -> Scores:

@@ -23,7 +23,8 @@ N_STATISTICS = 5
 JUMP, UNREST, SHORT, LONG, STILL = range(N_STATISTICS)
 SPANS = (1, 5, 16, 64, 1)  # in readings
 MAX_PULL = 4.0  # of one reading on an average: a bias is many errors, not one large one
-LINGER = 3  # readings that an alarm outlasts its cause by
+LINGER = 1  # readings that an alarm outlasts its cause by
+_RESERVE = 0.5  # of its limit, that an average keeps while a quicker one is past its own
 _LOWEST_SCORE = 0.5
 
 # The measure that each statistic counts toward: of an expert on values, then of one on steps.
@@ -167,11 +168,15 @@ def _weigh(errors: Errors, windows: Array, limits: Array, all_totals: Array, out
                 continue
             error, size = tempered(z), tempered(errors.size[row, window])
             out[row, JUMP, window] = size
+            share = 1.0
             for span in range(UNREST, LONG + 1):
                 pull = size if span == UNREST else min(max(error, -MAX_PULL), MAX_PULL)
                 mean = totals[span] + (pull - totals[span]) / SPANS[span]
                 out[row, span, window] = abs(mean)
-                totals[span] = min(max(mean, -limits[row, span]), limits[row, span])
+                limit = share * limits[row, span]
+                totals[span] = min(max(mean, -limit), limit)
+                if abs(mean) > limits[row, span]:
+                    share = _RESERVE
             chance = errors.stillness[row, window]
             totals[STILL] = totals[STILL] - np.log(chance) if chance else 0
             out[row, STILL, window] = totals[STILL]

@@ -18,7 +18,7 @@ from stillwell.detectors.combine import DETECTORS
 from stillwell.detectors.contract import Scores
 from stillwell.detectors.strain import MEASURES
 
-AIM = 0.5  # of the budget
+AIM = 0.5  # of the budget, and of the cap on flagged windows
 MAX_WINDOW_RATE = 0.01
 LADDER = 2.0 ** np.arange(-8, 9)  # times the budget that `learn` was given
 PORTIONS, FREE_SHARE = (
@@ -81,7 +81,7 @@ def trade_off(evidence: Evidence, budgets: Iterable[float], window_s: int) -> li
     for budget in budgets:
         allowed = AIM * budget * windows * window_s / DAY_S
         if allowed * MIN_QUIET_WINDOWS > MAX_WINDOW_RATE * windows:
-            thresholds = _fill(evidence, by_window, min(allowed, MAX_WINDOW_RATE * windows))
+            thresholds = _fill(evidence, by_window, min(allowed, AIM * MAX_WINDOW_RATE * windows))
         else:
             thresholds = _search(evidence, by_episode, allowed)
         points.append(_point(evidence, budget, thresholds))
