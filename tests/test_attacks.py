@@ -10,7 +10,8 @@ from stillwell.core.batches import Frames
 from stillwell.core.terms import SECOND_NS, SYN
 from stillwell.lab import attacks, everyday, modbus, wire
 from stillwell.lab.attacks import inject, one_write
-from stillwell.lab.plant import HMI, PLCS, Forgery
+from stillwell.lab.plant import HMI, PLCS
+from stillwell.lab.sabotage import Sabotage
 from stillwell.lab.story import INTRUDER
 from stillwell.sensor.settings import Settings
 
@@ -85,7 +86,7 @@ def test_the_trusted_hmi_is_held_to_its_habits(model, function, address, value, 
     ("offset", "signature"), [(300, "Value far from its prediction"), (9000, "Value out of range")]
 )
 def test_a_forged_value_is_one_incident_that_names_it(model, offset, signature):
-    found = alerts(model, [plant(forgeries=[Forgery("Tank_7", 60, 90, offset)])])
+    found = alerts(model, [plant(sabotage=[Sabotage("forged value", "Tank_7", 60, 30, offset)])])
     assert signatures(found) == [signature]
     assert told(found[0], "observed").startswith("holding register 1 of 192.0.2.102 unit 1 read")
 

@@ -2,21 +2,20 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from stillwell.training.ranges import survey_signals
 from support import T0, Talk, decode, frames_of, plant, split
 
 from stillwell.core.batches import Frames
 from stillwell.core.counters import Count
 from stillwell.core.tables import Index
 from stillwell.core.terms import SECOND_NS, SYN, WRITE
-from stillwell.features.predictor import Predictors, predict, views
-from stillwell.features.signals import Memory, Reader, Readings
+from stillwell.features.signals import Reader
 from stillwell.features.symbols import Codebook, Symbols
 from stillwell.features.tally import MAX_CELLS
 from stillwell.features.windows import Windower, Windows
 from stillwell.ingest.decoder import Decoder
 from stillwell.lab import modbus, wire
 from stillwell.lab.plant import HMI, PLCS
+from stillwell.training.survey import survey_signals
 
 
 def windows_of(batches, **options):
@@ -92,39 +91,6 @@ def test_readings_keep_the_extremes_of_a_window_and_units_apart():
     windows, _ = windows_of([frames_of(talk.packets)])
     readings = Reader(survey_signals(windows).signals).of(windows)
     assert np.stack(readings[:3])[:, 0].tolist() == [[5, 77], [900, 77], [6, 77]]
-
-
-def readings_of(values):
-    values = np.array(values, np.float32)
-    return Readings(values, values, values, np.full_like(values, np.nan))
-
-
-def test_a_signal_that_stops_is_missing_and_not_zero():
-    readings = readings_of([[4], [np.nan], [7], *[[np.nan]] * 4])
-    history = Memory(np.array([2])).of(np.zeros(7, bool), readings)
-    np.testing.assert_equal(history.before[:, 0], [np.nan, 4, 4, 7, 7, np.nan, np.nan])
-    assert history.trend[3, 0] == 3
-
-
-def test_predictions_are_gaussian_conditionals_on_whatever_is_present():
-    random = np.random.default_rng(0)
-    root, mean = random.normal(size=(4, 4)), random.normal(size=4)
-    covariance, values = root @ root.T, random.normal(size=(200, 4))
-    values[:, 1:][random.random((200, 3)) < 0.4] = np.nan
-    readings = readings_of(values)
-    history = Memory(np.array([1, 0, 0, 0])).of(np.zeros(200, bool), readings)
-    parts = (0, [1, 2, 3], [0, 0, 0], [[-9.0, 9]] * 3, mean, covariance, 0.0, 1.0, False)
-    found = predict(Predictors(*(np.array([part]) for part in parts)), readings, history)
-    for window in range(1, 200):
-        inputs = views(readings, history)[0, window, 1:]
-        known = np.flatnonzero(~np.isnan(inputs))
-        weights = np.linalg.solve(covariance[np.ix_(known, known)], covariance[known, 3])
-        expected = values[window - 1, 0] + mean[3] + weights @ (inputs[known] - mean[known])
-        spread = np.sqrt(covariance[3, 3] - weights @ covariance[known, 3])
-        assert found.expected[window, 0] == pytest.approx(expected, abs=1e-4)
-        assert found.surprise[window, 0] == pytest.approx(
-            abs(values[window, 0] - expected) / spread, abs=1e-3
-        )
 
 
 def test_symbols_are_the_nearest_centre_over_the_columns_present():

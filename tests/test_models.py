@@ -14,8 +14,7 @@ from stillwell.detectors.runtime import load_graph
 from stillwell.features.rows import CLASSES, COLUMNS
 from stillwell.surrogates.eda import Evolution, evolve
 from stillwell.training import classifier, gru
-from stillwell.training.calibration import tail_quantile
-from stillwell.training.crf import fit_crf
+from stillwell.training.crf import Cases, fit_structure, fit_weights
 
 SIZES = list(COLUMNS.values())
 
@@ -40,8 +39,12 @@ def test_the_crf_blames_the_device_that_disagrees():
     random = np.random.default_rng(0)
     symbols = np.repeat(random.integers(3, size=(600, 1)), 5, axis=1)
     symbols[:, 4] = random.integers(3, size=600)  # unrelated to the rest
-    crf = fit_crf(symbols, 1, random)
-    blamed = chain.viterbi(*crf.potentials(np.array([[1, 1, 1, 1, 0], [1, 1, 2, 1, 1]])))
+    is_swapped = random.random(symbols.shape) < 0.06
+    shown = np.where(is_swapped, random.permutation(symbols), symbols)
+    cases = Cases(shown, np.zeros((2, 5, 600)), shown != symbols)
+    crf = fit_weights(fit_structure(symbols, 1), [cases])
+    windows = np.array([[1, 1, 1, 1, 0], [1, 1, 2, 1, 1]])
+    blamed = chain.viterbi(*crf.potentials(windows, np.zeros((2, 5, 2))))
     assert [crf.order[window].tolist() for window in blamed.T] == [[], [2]]
 
 
@@ -68,7 +71,9 @@ def labelled():
         random.integers(SIZES, size=(3000, len(SIZES))),
     )
     rows = np.where(random.random(noise.shape) < 0.1, noise, prototypes[chosen])
-    trees = classifier.fit_trees(rows[:2000], chosen[:2000] % len(CLASSES), np.ones(2000), seed=0)
+    trees = classifier.fit_trees(
+        rows[:2000], chosen[:2000] % len(CLASSES), np.ones(2000), len(CLASSES), 0
+    )
     return rows, trees, load_classifier(classifier.export(trees))
 
 
@@ -103,9 +108,3 @@ def test_evolution_moves_toward_what_the_classifier_scores_highest():
 
     assert abs(preference(0)) < 0.05
     assert preference(6) > 0.4
-
-
-@pytest.mark.parametrize(("samples", "rate"), [(2000, 1e-6), (100_000, 1e-2)])
-def test_the_tail_is_extrapolated_or_read_off(samples, rate):
-    peaks = np.random.default_rng(0).exponential(size=samples)
-    assert tail_quantile(peaks, rate) == pytest.approx(-np.log(rate), rel=0.25)

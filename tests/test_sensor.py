@@ -11,7 +11,7 @@ from stillwell.core.model import Model
 from stillwell.core.terms import SECOND_NS
 from stillwell.detectors.combine import DETECTORS
 from stillwell.lab import attacks
-from stillwell.lab.plant import Forgery
+from stillwell.lab.sabotage import Sabotage
 from stillwell.sensor.pipeline import Sensor
 from stillwell.sensor.settings import Settings
 
@@ -20,7 +20,9 @@ from stillwell.sensor.settings import Settings
 def attacked():
     injected = [attacks.port_scan(scene(40)), attacks.rogue_write(scene(150, plc=1))]
     return next(
-        attacks.inject([plant(300, forgeries=[Forgery("Tank_7", 240, 250, 300)])], injected)
+        attacks.inject(
+            [plant(300, sabotage=[Sabotage("forged value", "Tank_7", 240, 10, 300)])], injected
+        )
     )
 
 

@@ -167,7 +167,7 @@ def _weigh(errors: Errors, windows: Array, limits: Array, all_totals: Array, out
             if np.isnan(z):
                 continue
             error, size = tempered(z), tempered(errors.size[row, window])
-            out[row, JUMP, window] = size
+            out[row, JUMP, window] = size * errors.is_jump[row, window]
             share = 1.0
             for span in range(UNREST, LONG + 1):
                 pull = size if span == UNREST else min(max(error, -MAX_PULL), MAX_PULL)

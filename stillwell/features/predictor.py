@@ -18,7 +18,8 @@ from stillwell.features.history import AGE, BLUR, N_VIEWS, NOW, STEP, SWING
 # rest for as long as it likes at zero, or at its `lowest` or `highest` clean value. A state is right
 # if it is within `slack`, which is half a step.
 EXPERT = record(
-    i8="signal is_step is_spare is_informed is_straight root n_nodes", f8="lowest highest slack"
+    i8="signal is_step is_spare is_informed is_straight root n_nodes",
+    f8="lowest highest reach slack",
 )
 # A branch leads to the next node if its column is at most its threshold, else `skip` nodes on.
 # A leaf has no column. `stillness` is how often the signal did not move in a node.
@@ -50,11 +51,12 @@ class Errors(NamedTuple):
     spread: Array
     z: Array  # the residual in spreads, less what rounding, timing or extrapolation could explain
     size: Array  # of that, or of a swing within the window; see `_heed_siblings`
+    is_jump: Array  # 0 for a usual step that the expert may lack the signals to foresee
     stillness: Array  # the chance that the signal stayed as it was, if it did; else 0
 
 
 def predict(predictors: Predictors, chosen: Array, views: Array) -> Errors:
-    errors = Errors(*np.full((5, len(chosen), views.shape[1]), np.nan, np.float32))
+    errors = Errors(*np.full((6, len(chosen), views.shape[1]), np.nan, np.float32))
     _predict(predictors, chosen, views, errors)
     _heed_siblings(predictors.experts[chosen], errors)
     return errors
@@ -121,6 +123,8 @@ def _predict(model: Predictors, chosen: Array, views: Array, out: Errors) -> Non
             out.residual[row, window], out.spread[row, window] = residual, node.spread
             out.z[row, window] = np.sign(residual) * max(abs(residual) - slack, 0.0) / node.spread
             out.size[row, window] = expert.is_step * max(swing - slack, 0.0) / node.spread
+            is_usual = expert.is_step and max(abs(views[target, window]), swing) <= expert.reach
+            out.is_jump[row, window] = expert.is_informed or not is_usual
             is_still = expert.is_step and views[target, window] == 0 and now != 0 and room > 0
             out.stillness[row, window] = is_still * min(node.stillness + 2 * blur / node.spread, 1)
 

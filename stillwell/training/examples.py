@@ -10,7 +10,7 @@ from stillwell.core.errors import StillwellError
 from stillwell.core.tables import Index, fields
 from stillwell.core.terms import SECOND_NS, TCP
 from stillwell.detectors.rules_traffic import SCAN_FAN_OUT
-from stillwell.features.conversations import NEW, is_upkeep
+from stillwell.features.conversations import HOUSEKEEPING, NEW, is_upkeep
 from stillwell.features.extractor import Extractor, Features
 from stillwell.features.known import Known
 from stillwell.features.layout import Layout
@@ -136,8 +136,11 @@ def _harmless(excerpt: Frames, scene: Scene, known: Known) -> Windows:
     return windows_with(known, paced, everyday.upkeep(scene), everyday.reconnections(scene))
 
 
-def telltale_rows(features: Features) -> Array:
-    return _rows(features, _is_telltale(features))
+def departing_rows(features: Features) -> tuple[Array, Array]:
+    """The distinct rows that plainly depart from the baseline, and those of new housekeeping."""
+    is_telltale, key = _is_telltale(features), features.windows.rows.cells["key"]
+    is_housekeeping = (features.standing.standing == HOUSEKEEPING)[key] & ~is_telltale
+    return _rows(features, is_telltale), _rows(features, is_housekeeping)
 
 
 def _identity(windows: Windows) -> list[Array]:

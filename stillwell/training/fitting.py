@@ -17,7 +17,7 @@ from stillwell.training.baseline import fit_baseline
 from stillwell.training.classifier import fit_row_models
 from stillwell.training.contradictions import fit_global
 from stillwell.training.examples import Examples, make_examples
-from stillwell.training.labelled import Lesson, labelled_examples, lessons_of
+from stillwell.training.labelled import Lesson, labelled_examples, lessons_of, merged
 from stillwell.training.layout import fit_layout
 from stillwell.training.predictors import Planner, assemble
 from stillwell.training.recording import Recording
@@ -48,7 +48,7 @@ class Study:
                 recording.clean_excerpts(), self.known, self.layout, settings.seed
             )
             labelled, self._classes = labelled_examples(self.lessons, self.extractor())
-            self._examples = Examples(*map(np.concatenate, zip(injected, *labelled, strict=True)))
+            self._examples = merged(injected, labelled)
         else:
             self.trials = []
         busy = np.flatnonzero(windows.windows["packets"])

@@ -1,18 +1,21 @@
 """What the user's own labelled attacks teach the classifier and the CRF."""
 
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
 
 from stillwell.core.batches import Array
 from stillwell.core.events import Event
+from stillwell.core.tables import Index
 from stillwell.detectors import phrases
 from stillwell.features.extractor import Extractor, Features
-from stillwell.features.rows import CLASSES
+from stillwell.features.rows import CLASSES, NORMAL
 from stillwell.features.windows import Windows
-from stillwell.training.examples import Examples, telltale_rows
+from stillwell.training.examples import Examples, departing_rows
 
 MAX_EVENT_WINDOWS = 600  # of each event, from its start
+MIN_EVENTS = 3
 MAX_OWN_CLASSES = 10  # the rest share the last
 # Words that show a label to mean one of the injected classes.
 _SYNONYMS = {
@@ -43,22 +46,43 @@ def lessons_of(windows: Windows, events: list[Event], window_s: int) -> list[Les
 def labelled_examples(
     lessons: list[Lesson], extractor: Extractor
 ) -> tuple[list[Examples], list[str]]:
-    """The rows of each event that depart from the baseline, and the names of all the classes."""
+    """The rows of each event that depart from the baseline, and the names of all the classes.
+
+    New housekeeping, such as an ARP request, goes on during attacks too. It counts as part of
+    one only where it comes with most events of that kind.
+    """
+    names = [_class_of(event.label) for event, _ in lessons]
+    found = [departing_rows(extractor.extract(windows)) for _, windows in lessons]
+    events = Counter(names)
+    chores = Counter(
+        (name, row.tobytes()) for name, (_, rows) in zip(names, found, strict=True) for row in rows
+    )
     examples, classes = [], list(CLASSES)
-    for event, windows in lessons:
-        rows = telltale_rows(extractor.extract(windows))
+    for name, (telltale, housekeeping), (_, windows) in zip(names, found, lessons, strict=True):
+        needed = max(MIN_EVENTS, events[name] / 2)
+        is_typical = [chores[name, row.tobytes()] >= needed for row in housekeeping]
+        rows = np.concatenate([telltale, housekeeping[np.array(is_typical, bool)]])
         if not len(rows):
             continue
-        named = (
-            name for name, words in _SYNONYMS.items() if any(word in event.label for word in words)
-        )
-        name = next(named, event.label[:40])
         if name not in classes and len(classes) >= len(CLASSES) + MAX_OWN_CLASSES - 1:
             name = "another labelled attack"
         classes += [name] * (name not in classes)
         second = np.full(len(rows), windows.windows["second"][0])
         examples.append(Examples(rows, np.full(len(rows), classes.index(name)), second))
     return examples, classes
+
+
+def _class_of(label: str) -> str:
+    named = (name for name, words in _SYNONYMS.items() if any(word in label for word in words))
+    return next(named, label[:40])
+
+
+def merged(injected: Examples, labelled: list[Examples]) -> Examples:
+    """What the user has labelled an attack overrules what was injected as harmless."""
+    attacks = np.concatenate([injected.rows[:0], *(one.rows for one in labelled)])
+    is_overruled = (injected.label == NORMAL) & Index(*attacks.T).has(*injected.rows.T)
+    kept = (part[~is_overruled] for part in injected)
+    return Examples(*map(np.concatenate, zip(kept, *labelled, strict=True)))
 
 
 def culprits(event: Event, features: Features) -> Array:

@@ -249,7 +249,12 @@ def assemble(experts: Sequence[tuple[Brief, Tree | None]], traits: Array) -> Pre
     for brief, grown in experts:
         tree = grown or mute
         own = traits[brief.signal]
-        limits = (own["lowest"], own["highest"], own["resolution"] / 2 * (own["kind"] == STATE))
+        limits = (
+            own["lowest"],
+            own["highest"],
+            own["reach"],
+            own["resolution"] / 2 * (own["kind"] == STATE),
+        )
         is_informed = not brief.is_spare and (brief.columns // N_VIEWS != brief.signal).any()
         role = (brief.signal, brief.is_step, brief.is_spare, is_informed, brief.is_straight)
         rows.append((*role, n_nodes, len(tree.nodes), *limits))
