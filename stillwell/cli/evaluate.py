@@ -27,9 +27,8 @@ def run_evaluate(paths: list[Path], labels: Path | None, as_json: bool, settings
     report = evaluate(run, events)
     if outside := len(events) - report["events"]:
         advice = "; check `timezone` in stream.yaml" * (not report["events"])
-        say(
-            f"warning: left out {counted(outside, 'labelled event')} outside the input's time{advice}"
-        )
+        events_text = counted(outside, "labelled event")
+        say(f"warning: left out {events_text} outside the input's time{advice}")
     replay.warn_if_learned(run.seconds)
     if as_json:
         print(json.dumps(report, indent=2))
@@ -54,7 +53,8 @@ def _show(report: dict[str, Any]) -> None:
     out.print(
         f"Found {report['events_found']} of {counted(report['events'], 'event')}; a new incident "
         f"opened in {report['events_with_new_incident']}. "
-        f"{counted(report['false_incidents'], 'false incident')} in {report['clean_hours']:,.2f} clean hours"
+        f"{counted(report['false_incidents'], 'false incident')} in "
+        f"{report['clean_hours']:,.2f} clean hours"
         + (f": {rate:,.2f} a day." if rate is not None else ".")
     )
     teams = {"all together": report} | {f"{n} alone": s for n, s in report["detectors"].items()}
@@ -99,5 +99,6 @@ def _show(report: dict[str, Any]) -> None:
     if events[_MOST_EVENTS:]:
         out.print(f"and {len(events) - _MOST_EVENTS:,} more; --json lists them")
     out.print(
-        f"\nPrecision, recall, F1 and TNR count single windows. Clean hours leave out the {GRACE_S} s after each event."
+        "\nPrecision, recall, F1 and TNR count single windows. "
+        f"Clean hours leave out the {GRACE_S} s after each event."
     )

@@ -65,7 +65,8 @@ def run_learn(paths: list[Path], labels: Path | None, settings: Settings) -> Non
     if events:
         if not covered(events, recording.views[0].windows["second"], recording.window_s).any():
             say(
-                f"warning: no event of {labels} falls within the input; check `timezone` in stream.yaml"
+                f"warning: no event of {labels} falls within the input; "
+                "check `timezone` in stream.yaml"
             )
         recording = replace(recording, events=sorted({*events, *recording.events}))
     if settings.operating_point == "precision" and not recording.events:
@@ -88,11 +89,13 @@ def _summarise(model: Model, folder: Path) -> None:
     found = found * bool(learned["packets"]) + [counted(learned["signals"], "signal")]
     packets = f" ({counted(learned['packets'], 'packet')})" * bool(learned["packets"])
     say(
-        f"Learned {listing(found)} from {duration(learned['seconds'])}{packets}. Review them in {folder / BASELINE}."
+        f"Learned {listing(found)} from {duration(learned['seconds'])}{packets}. "
+        f"Review them in {folder / BASELINE}."
     )
     if learned["labelled_events"]:
         say(
-            f"{counted(learned['labelled_events'], 'labelled event')} were kept out of the baseline, and taught the models."
+            f"Kept {counted(learned['labelled_events'], 'labelled event')} out of the baseline, "
+            "to teach the classifier and the CRF."
         )
     budget, false = learned["false_incidents_per_day"], learned["held_out_incidents"]
     days, total = learned["seconds"] / DAY_S, sum(false.values())

@@ -20,7 +20,7 @@ Inputs = Annotated[
     list[Path],
     typer.Argument(
         metavar="INPUT...",
-        help="pcap, pcapng or CSV files (gzipped or not), folders of them, or - for standard input.",
+        help="pcap, pcapng or CSV files (gzipped or not), folders, or - for standard input.",
     ),
 ]
 Config = Annotated[
@@ -81,7 +81,7 @@ def inspect(
     as_json: Json = False,
     config: Config = None,
 ) -> None:
-    """List the hosts, devices and conversations of a capture, or a table's signals, and check its health."""
+    """List the hosts, devices, conversations or signals of an input, and check its health."""
     from stillwell.cli.inspect import run_inspect
     from stillwell.sensor.settings import Settings
 

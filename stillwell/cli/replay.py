@@ -57,12 +57,13 @@ class Replay:
                     f"the table has a row every {period_s:,} s and the model learned one every "
                     f"{learned_s:,} s; export it at that period"
                 )
-        absent = np.flatnonzero(extractor.is_absent)
-        if len(absent):
+        absent = np.flatnonzero(extractor.is_absent).tolist()
+        if absent:
             names = phrases.listing(phrases.short_signal(extractor, signal) for signal in absent)
             total = len(extractor.signals)
             say(
-                f"Using {total - len(absent):,} of the model's {total:,} signals; the input lacks {names}."
+                f"Using {total - len(absent):,} of the model's {total:,} signals; "
+                f"the input lacks {names}."
             )
 
     @contextmanager

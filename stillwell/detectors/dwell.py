@@ -62,7 +62,7 @@ def _follow(windows: Array, runs: Array, values: Array, lengths: Array, is_over:
 
 
 class Dwell(Stateful):
-    """A changed rhythm is news once. Until the signal keeps its old one again, it is only recorded."""
+    """A changed rhythm is news once. Until the old one returns, it is only recorded."""
 
     STATE = ("_runs", "_was_odd")
 

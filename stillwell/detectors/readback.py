@@ -34,7 +34,7 @@ class Orders(Stateful):
         self._orders["value"] = np.nan
 
     def of(self, features: Features) -> Array:
-        """`[window, signal]`: that value, and for how many readings on end it has read otherwise."""
+        """`[window, signal]`: that value, and for how many readings it has read otherwise."""
         signals, readings = self._commanded.signals, features.readings
         out = np.zeros((len(features.windows), len(signals)), _ORDER)
         read, written = (

@@ -66,7 +66,7 @@ def _follow(
             if np.isnan(value) or value == trace.value:
                 continue
             # Each value is shifted out of the digest again after about `length` more.
-            word = mix(mix(1, np.float64(value).view(np.int64)), 1)
+            word = mix(mix(1, int(np.float64(value).view(np.int64))), 1)
             trace.digest = (trace.digest << 64 // lengths[column]) + word
             trace.value, trace.changes = value, trace.changes + 1
             tag = mix(mix(mix(clock[1], column << 32), trace.digest), 1)

@@ -18,7 +18,7 @@ from stillwell.features.history import AGE, MAX_AGE, N_VIEWS, NOW, STEP
 from stillwell.features.predictor import Errors, Predictors, predict
 
 # The statistics kept for each expert: its error; the recent size of its errors; their average over
-# a short and a long span, in which noise cancels; and the surprise, in nats, at a value's stillness.
+# a short and a long span, in which noise cancels; and the surprise, in nats, at its stillness.
 N_STATISTICS = 5
 JUMP, UNREST, SHORT, LONG, STILL = range(N_STATISTICS)
 SPANS = (1, 5, 16, 64, 1)  # in readings

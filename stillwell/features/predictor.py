@@ -14,9 +14,12 @@ from stillwell.core.batches import Array, ranges, record
 from stillwell.core.jit import helper, kernel
 from stillwell.features.history import AGE, BLUR, N_VIEWS, NOW, STEP, SWING
 
-# An informed expert draws on the best of the other signals. A spare stands in only when the input lacks a signal that the others need. A signal may
-# rest for as long as it likes at zero, or at its `lowest` or `highest` clean value. A state is right
-# if it is within `slack`, which is half a step.
+#   is_informed      it draws on the best of the other signals
+#   is_spare         it stands in only when the input lacks a signal that the others need
+#   is_straight      it is a single line, and does not look at the signal's own past
+#   lowest, highest  the signal may rest at these, or at zero, for as long as it likes
+#   reach            the signal's largest clean step
+#   slack            a state is right if it is this near: half a step
 EXPERT = record(
     i8="signal is_step is_spare is_informed is_straight root n_nodes",
     f8="lowest highest reach slack",

@@ -11,7 +11,7 @@ PATIENCE_S = 600  # an act that cannot start within this time is dropped
 
 
 class Sabotage(NamedTuple):
-    """`amount` is in the point's own units: an offset, the end of a drift, a rate or a set point."""
+    """`amount` is in the point's units: an offset, a whole drift, a rate or a set point."""
 
     kind: Literal[
         "forged value",

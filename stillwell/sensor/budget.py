@@ -19,7 +19,8 @@ def pick_point(curve: list[OperatingPoint], settings: Settings) -> OperatingPoin
     if settings.operating_point == "precision":
         if all(point.precision is None for point in curve):
             raise StillwellError(
-                "`operating_point: precision` needs a model learned with labelled attacks that it can see"
+                "`operating_point: precision` needs a model learned with "
+                "labelled attacks that it can see"
             )
         return max(curve, key=lambda point: (point.precision or 0, point.recall or 0))
     within = [p for p in curve if p.false_incidents_per_day <= settings.false_incidents_per_day]

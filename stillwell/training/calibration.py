@@ -109,7 +109,7 @@ def _fill(evidence: Evidence, ranked: Array, allowed: float) -> Array:
 
 
 def _search(evidence: Evidence, ranked: Array, allowed: float) -> Array:
-    """Hand out portions of the allowed false alarms one by one, then move them about while that helps."""
+    """Hand out the allowed false alarms in portions, then move those about while that helps."""
     measures = np.arange(len(ranked))
     is_active = ranked[:, 0] > 0.5 * np.array(list(FLOORS.values()))
     even = (1 - FREE_SHARE) * allowed / max(is_active.sum(), 1)
@@ -162,7 +162,7 @@ def _point(evidence: Evidence, budget: float, thresholds: Array) -> OperatingPoi
         missed_share=round(np.count_nonzero(wait == MOMENTS) / max(len(wait), 1), 4),
         median_delay_s=round(np.median(delays), 1) if len(delays) else None,
         precision=round(true.sum() / (true.sum() + false.sum()), 4) if true.any() else None,
-        recall=round(true.mean(), 4) if len(true) else None,
+        recall=round(true.mean(), 4) if true.size else None,
         thresholds=dict(zip(FLOORS, thresholds.round(3).tolist(), strict=True)),
     )
 
@@ -174,7 +174,7 @@ def tail_quantile(ranked: Array, allowed: float) -> float:
     one stretch of behaviour that a fold had never seen says nothing of the everyday noise.
     """
     observed = ranked[min(int(allowed), len(ranked) - 1)] if allowed >= 1 else 0
-    size = min(np.count_nonzero(ranked[: 2 * TAIL + 1]) // 2, len(ranked) - 1)
+    size = min(int(np.count_nonzero(ranked[: 2 * TAIL + 1])) // 2, len(ranked) - 1)
     if size < MIN_TAIL:
         return float(observed if allowed >= 1 else ranked[min(1, len(ranked) - 1)]) + 1e-3
     scale = np.median(ranked[:size] - ranked[size]) / np.log(2)

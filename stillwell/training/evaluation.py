@@ -75,7 +75,7 @@ def evaluate(run: Run, events: Sequence[Event]) -> dict[str, Any]:
     }
 
 
-def _ratio(part: float, whole: float) -> float | None:
+def _ratio(part: Any, whole: Any) -> float | None:
     return round(float(part / whole), 4) if whole else None
 
 

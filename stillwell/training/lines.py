@@ -25,7 +25,7 @@ class Line(NamedTuple):
 
 
 def fit_line(table: Array, rows: Array, noise: Array) -> Line:
-    """The target is the last column. `noise` is the least error that each column is taken to have."""
+    """The target is the last column. `noise` is the least error that each column has."""
     centred = table.take(rows, axis=0)
     mean, order, residual = np.empty(len(noise)), np.empty(MAX_TERMS, np.int64), np.empty(len(rows))
     _centre(centred, mean)

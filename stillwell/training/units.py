@@ -24,7 +24,7 @@ class Record(NamedTuple):
 
     highest: Array
     squares: Array
-    count: Array
+    readings: Array
 
 
 def keep_record(predictors: Predictors, windows: Windows, extractor: Extractor) -> Record:
@@ -43,7 +43,7 @@ def keep_record(predictors: Predictors, windows: Windows, extractor: Extractor) 
 
 def fit_units(records: Sequence[Record], predictors: Predictors) -> Units:
     """From one record for each fold. The worst may hold something that happened only once."""
-    highest, squares, count = np.swapaxes(records, 0, 1)
+    highest, squares, count = np.array(records).swapaxes(0, 1)
     typical = SPREADS * np.sort(np.sqrt(squares / np.maximum(count, 1)), axis=0)[-2]
     typical[:, [UNREST, STILL]] = 0
     share = np.interp(np.log1p(count.sum(axis=0)), np.log(LEAST_READINGS), (0, 1))

@@ -57,7 +57,8 @@ class Numbers:
             return marks[0]
         if marks:
             raise StillwellError(
-                f"{self._source} mixes decimal points ({telling['.'][0]}) and commas ({telling[','][0]})"
+                f"{self._source} mixes decimal points ({telling['.'][0]}) "
+                f"and commas ({telling[','][0]})"
             )
         for example in cells.filter(cells.str.contains(_GROUPED % ","))[:1]:
             raise StillwellError(

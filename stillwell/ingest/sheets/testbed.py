@@ -123,10 +123,10 @@ class NetworkSheet:
         packets["size"] = np.where(
             is_modbus | (size > _MIN_FRAME_BYTES), np.maximum(size - headers, 0), 0
         )
-        code = function.str.extract(f"^({'|'.join(_FUNCTIONS)})").replace_strict(
-            _FUNCTIONS, default=0
+        name = function.str.extract(f"^({'|'.join(_FUNCTIONS)})")
+        packets["function"] = code = (
+            name.replace_strict(_FUNCTIONS, default=0).fill_null(0).to_numpy()
         )
-        packets["function"] = code = code.fill_null(0).to_numpy()
         packets["action"] = is_modbus * np.select([code == 0, code <= 4], [OTHER, READ], WRITE)
         return packets
 
@@ -140,11 +140,9 @@ class NetworkSheet:
                 raise StillwellError(
                     f"{self._sheet.name} row {row}: `{text[:40]}` is not an address"
                 ) from None
-        return (
-            cells.replace_strict(ids, default=0, return_dtype=pl.Int64).fill_null(0).to_numpy()
-            if ids
-            else np.zeros(len(cells), np.int64)
-        )
+        if not ids:
+            return np.zeros(len(cells), np.int64)
+        return cells.replace_strict(ids, default=0, return_dtype=pl.Int64).fill_null(0).to_numpy()
 
 
 def _whole(cells: pl.Series) -> Array:

@@ -18,7 +18,8 @@ _MONTHS = {
 }
 _PATTERN = (
     r"^(?<a>\d{1,4}|[a-z]{3,9})(?<mark>[-/. ])\s?(?<b>\d{1,2}|[a-z]{3,9})[-/., ]+(?<c>\d{1,4})"
-    r"(?:[t ,]+(?<hour>\d{1,2})(?:[:.](?<minute>\d\d)(?:[:.](?<second>\d\d)(?:[.,](?<fraction>\d+))?)?)?"
+    r"(?:[t ,]+(?<hour>\d{1,2})(?:[:.](?<minute>\d\d)"
+    r"(?:[:.](?<second>\d\d)(?:[.,](?<fraction>\d+))?)?)?"
     r"\s*(?<half>[ap]m)?\s*(?<zone>z|utc|gmt|[-+]\d\d(?::?\d\d)?)?)?$"
 )
 _EARLIEST_EPOCH_S = 1e8  # 1973: a smaller number is a row count, or a spreadsheet's serial date
