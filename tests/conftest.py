@@ -5,7 +5,7 @@ os.environ.setdefault("NUMBA_BOUNDSCHECK", "1")
 
 import hypothesis
 import pytest
-from support import PACKETS_PER_S, save
+from support import PACKETS_PER_S, export_text, save, waterworks
 
 from stillwell.cli.main import run
 from stillwell.core.model import Model
@@ -30,3 +30,12 @@ def model_folder(clean_pcap):
 @pytest.fixture
 def model(model_folder):
     return Model.load(model_folder)
+
+
+@pytest.fixture(scope="session")
+def table_model(tmp_path_factory):
+    """Learned from four days of a historian's table, a row a minute."""
+    table = tmp_path_factory.mktemp("table") / "clean.csv"
+    table.write_text(export_text(waterworks(4 * 1440, seed=1)))
+    assert run(["learn", str(table), "-o", str(table.with_name("model"))]) == 0
+    return table.with_name("model")

@@ -106,6 +106,26 @@ def plant(seconds=120, seed=2, **options):
     return Frames.merge(list(Plant(seed, PACKETS_PER_S, **options).run(seconds)))
 
 
+def waterworks(rows, seed, stuck=range(0)):
+    """A table's columns: a pump that keeps a tank between two marks, its flow, and a demand."""
+    random, level, is_on, demand, table = np.random.default_rng(seed), 3.0, False, 0.0, []
+    for row in range(rows):
+        is_on = level < (4 if is_on else 2)
+        demand += 0.1 * random.normal() - 0.1 * demand
+        flow = 50 * is_on * (row not in stuck)
+        level += (flow - 20 - 4 * demand) / 500
+        noise = random.normal(size=4) * (0.003, 0.3 * bool(flow), 0.05, 0.02)
+        table.append(np.append(is_on, (*noise, level, flow, 20 + 4 * demand, 30 + level)))
+    names = ("Pump", "Level", "Inflow", "Outflow", "Pressure")
+    return dict(zip(names, np.round(table, 4).T, strict=True)) | {"Spare": np.zeros(rows)}
+
+
+def export_text(columns, start_s=START_S, period_s=60):
+    rows = enumerate(zip(*columns.values(), strict=True))
+    lines = [(np.datetime64(start_s + n * period_s, "s"), *row) for n, row in rows]
+    return "".join(",".join(map(str, line)) + "\n" for line in [("Time", *columns), *lines])
+
+
 def scene(at_s=60, duration_s=10, attacker=INTRUDER, plc=0, seed=0):
     start_ns = T0 + int((at_s + 0.1) * SECOND_NS)
     return Scene(attacker, HMI, PLCS[plc], start_ns, duration_s, np.random.default_rng(seed))

@@ -53,7 +53,7 @@ class Process:
         self.leaks: dict[str, float] = {}  # level units a second, by tank
         self.broken: set[str] = set()  # pumps that move nothing, whatever they are told
         self.is_washing = False
-        self._filter = random.uniform(_CLEAN_FILTER, _CLOGGED_FILTER)
+        self._filter = random.uniform(_CLEAN_FILTER, _CLOGGED_FILTER if is_daily else _CLEAN_FILTER)
         self._random = random
         self.levels = {tank: random.uniform(LOW_MARK, HIGH_MARK) for tank in TANKS}
         self.set_points = dict.fromkeys(SET_POINTS, HIGH_MARK) | {"Wash_rate": 0}

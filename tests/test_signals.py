@@ -1,0 +1,137 @@
+"""Registers as signals: their types and kinds, their history, and what they were told to be."""
+
+import numpy as np
+import pytest
+from support import T0, alerts, plant, scene, signatures, told
+from test_features import windows_of
+
+from stillwell.core.batches import Frames
+from stillwell.core.errors import StillwellError
+from stillwell.core.terms import SECOND_NS, SIGNAL_KINDS, TYPES
+from stillwell.features.history import BLUR, N_VIEWS, NOW, STEP, History
+from stillwell.features.layout import TRAITS, Layout
+from stillwell.features.signals import Readings
+from stillwell.features.tally import WINDOW
+from stillwell.lab import modbus
+from stillwell.lab.attacks import inject, one_write
+from stillwell.lab.plant import HMI, PLCS
+from stillwell.lab.sabotage import Sabotage
+from stillwell.sensor.settings import SignalSetting
+from stillwell.training.survey import survey_signals
+
+READS = 400
+RANDOM = np.random.default_rng(0)
+WAVE = 50 + 20 * np.sin(np.arange(READS) / 20) + RANDOM.normal(size=READS)
+
+
+def words(values, kind):
+    return np.asarray(values).astype(kind)[:, None].view(">u2").astype(int)
+
+
+def survey(*columns, settings=()):
+    number = np.arange(READS)
+    exchange = modbus.reads(number, 1, 3, 0, np.hstack(columns))
+    frames = modbus.session(HMI, PLCS[0], T0 + number * SECOND_NS, exchange, RANDOM)
+    return survey_signals(windows_of([Frames.merge(frames)])[0], (), settings)
+
+
+def test_types_and_kinds_are_told_apart():
+    total = np.cumsum(RANDOM.integers(500, 900, READS)) + 3_000_000
+    columns = [
+        (words(WAVE, ">f4"), "float32", "analogue"),
+        (words(-3 * WAVE, ">f4"), "float32", "analogue"),
+        (words(np.arange(READS) // 25 % 3 * 5, ">u2"), "uint16", "state"),
+        (words(total, ">u4"), "uint32", "counter"),
+        (words(10 * WAVE, ">u2"), "uint16", "analogue"),
+        (words(10 * WAVE - 500, ">i2"), "int16", "analogue"),
+        (words(np.zeros(READS), ">u2"), "uint16", "state"),
+        (words(WAVE / 7, ">f4")[:, ::-1], "float32 swapped", "analogue"),
+        (words(np.zeros(READS), ">u2"), "uint16", "state"),
+        (words(total % 65536, ">u2"), "uint16", "counter"),
+    ]
+    found = survey(*(column for column, _, _ in columns))
+    guessed = zip(found.signals["type"], found.traits["kind"], strict=True)
+    assert [(TYPES[t], SIGNAL_KINDS[k]) for t, k in guessed] == [(t, k) for _, t, k in columns]
+    np.testing.assert_allclose(
+        found.readings.last[:, [1, 3, 7]].T, [-3 * WAVE, total, WAVE / 7], rtol=1e-6
+    )
+
+
+def test_settings_name_and_type_a_register():
+    place = {"server": "192.0.2.18", "unit": 1, "space": "holding register"}
+    setting = SignalSetting(name="Dose", address=0, type="float32", kind="analogue", **place)
+    found = survey(words(np.full(READS, 2.5), ">f4"), settings=[setting])
+    assert (found.names, found.readings.last[0].tolist()) == (["Dose"], [2.5])
+    with pytest.raises(StillwellError, match="lacks: holding register 9"):
+        survey(words(WAVE, ">u2"), settings=[SignalSetting(address=9, **place)])
+
+
+def history_of(values):
+    traits = np.zeros(1, TRAITS)
+    traits[["kind", "grain", "coarsest", "short_gap_s", "long_gap_s", "tick", "reach"]] = (
+        2,
+        1,
+        10**4,
+        1,
+        1,
+        0.01,
+        9,
+    )
+    windows = np.zeros(len(values), WINDOW)
+    windows["second"] = np.arange(len(values))
+    values = np.array(values, float)[:, None]
+    readings = Readings(values, values, values, values * np.nan, windows["second"][:, None] + 0.0)
+    layout = Layout(np.array(1), *[None] * 5, traits)
+    return History(layout).of(windows, readings)[:N_VIEWS]
+
+
+def test_a_lost_poll_blurs_a_signal_and_a_stopped_one_is_missing():
+    views = history_of([4.01, np.nan, 7, *[np.nan] * 4])
+    np.testing.assert_allclose(views[NOW], [4.01, 4.01, 7, 7, 7, np.nan, np.nan])
+    assert views[STEP, 2] == pytest.approx(2.99)
+    assert views[BLUR, :3].tolist() == [0, 9, 18]
+
+
+def test_rounding_is_judged_from_the_readings_so_far():
+    np.testing.assert_allclose(history_of([0, 20, 21, 21.5, 21.73])[BLUR], [0, 20, 1, 0.5, 0])
+
+
+def test_a_set_point_that_does_not_read_back_as_written(model):
+    ignored = one_write(scene(60, attacker=HMI, plc=2), 6, 10, 2801)
+    (found,) = alerts(model, inject([plant()], [ignored]))
+    assert signatures([found]) == ["Value read is not the one written"]
+    assert told(found, "expected") == "2801, the value last written"
+
+
+@pytest.mark.parametrize(
+    "act",
+    [
+        Sabotage("frozen value", "Tank_4", 100, 60),
+        Sabotage("replayed values", "Tank_6", 100, 60),
+        Sabotage("drift", "Tank_2", 100, 100, 600),
+        Sabotage("leak", "Tank_3", 100, 100, 8),
+        Sabotage("stuck pump", "Pump_5", 60, 60),
+        Sabotage("forged state", "Valv_11", 100, 60),
+    ],
+    ids=lambda act: act.kind,
+)
+def test_sabotage_that_adds_nothing_to_the_network(model, act):
+    assert alerts(model, [plant(300)]) == []
+    found = alerts(model, [plant(300, sabotage=[act])])
+    assert 1 <= len(found) <= 3
+    assert "rules" not in found[0]["alert"]["metadata"]["detectors"]
+
+
+def test_a_name_in_the_baseline_appears_in_alerts_and_a_new_type_is_refused(model):
+    frames = plant(sabotage=[Sabotage("forged value", "Tank_6", 60, 5, 300)])
+    at = next(
+        n for n, signal in enumerate(model.baseline.signals) if signal.server == "192.0.2.101"
+    )
+    model.baseline.signals[at] = model.baseline.signals[at].model_copy(update={"name": "Tank 6"})
+    assert (
+        told(alerts(model, [frames])[0], "signal")
+        == "Tank 6 (holding register 1 of 192.0.2.101 unit 1)"
+    )
+    model.baseline.signals[at] = model.baseline.signals[at].model_copy(update={"type": "int16"})
+    with pytest.raises(StillwellError, match="learn again"):
+        alerts(model, [frames])

@@ -1,0 +1,163 @@
+"""The water testbed's network CSV, written here from the simulated plant, and labelled learning."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import (
+    DATA,
+    START_S,
+    decode,
+    export_text,
+    needs_data,
+    plant,
+    save,
+    scene,
+    signatures,
+    waterworks,
+)
+
+from stillwell.cli.main import run
+from stillwell.core.addresses import mac_text
+from stillwell.core.batches import Frames
+from stillwell.core.model import Model
+from stillwell.core.terms import ARP
+from stillwell.lab import attacks, wire
+from stillwell.lab.plant import HMI, PLCS
+
+COLUMNS = [
+    "Time",
+    "mac_s",
+    "mac_d",
+    "ip_s",
+    "ip_d",
+    "sport",
+    "dport",
+    "proto",
+    "flags",
+    "size",
+    "modbus_fn",
+    "n_pkt_src",
+    "n_pkt_dst",
+    "modbus_response",
+    "label_n",
+    "label",
+]
+FORMS = [
+    (COLUMNS, ", "),
+    (COLUMNS, ","),
+    ([*COLUMNS[:11], COLUMNS[13], *COLUMNS[11:13], *COLUMNS[14:]], ","),
+]
+FUNCTIONS = {1: "Read Coils", 3: "Read Holding Registers", 6: "Write Single Register"}
+
+
+def network_csv(path, frames, form=0, attack=range(0)):
+    (order, separator), decoded = FORMS[form], decode([frames])
+    lines = [separator.join(order)]
+    for packet in decoded.packets:
+        row = dict.fromkeys(COLUMNS, "") | {
+            "Time": str(np.datetime64(int(packet["ts_ns"]) // 1000, "us")).replace("T", " "),
+            "mac_s": mac_text(packet["src_mac"]),
+            "mac_d": mac_text(packet["dst_mac"]),
+            "proto": "ARP",
+            "size": max(54 + packet["size"], 60),
+            "label": "scan" if packet["ts_ns"] // 10**9 - START_S in attack else "normal",
+        }
+        if packet["protocol"] != ARP:
+            row |= {
+                "ip_s": decoded.book.text(packet["src"]),
+                "ip_d": decoded.book.text(packet["dst"]),
+            }
+            row |= {"sport": float(packet["src_port"]), "dport": packet["dst_port"]}
+            row |= {"proto": "TCP", "flags": f"{packet['flags']:b}.0"}
+        if packet["action"]:
+            name = FUNCTIONS[packet["function"]] + " Response" * (not packet["to_server"])
+            row |= {"proto": "Modbus", "modbus_fn": name, "modbus_response": "[0]"}
+        lines.append(",".join(str(row[name]) for name in order))
+    Path(path).write_text("\n".join(lines))
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def cli(command, status=0):
+        assert run(command.split()) == status
+        return capsys.readouterr()
+
+    return cli
+
+
+@pytest.mark.parametrize("form", range(3))
+def test_each_header_form_gives_the_inventory_of_the_capture(cli, form):
+    network_csv("net.csv", plant(10), form)
+    save(Path("net.pcap"), [plant(10)])
+    ours, theirs = (json.loads(cli(f"inspect net.{kind} --json").out) for kind in ("csv", "pcap"))
+    assert (ours["packets"], ours["modbus"]) == (theirs["packets"], theirs["modbus"])
+    assert ours["conversations"][:4] == theirs["conversations"][:4]
+
+
+@needs_data
+def test_the_testbeds_own_rows_are_read(cli):
+    report = json.loads(cli(f"inspect {DATA}/wdt/network_rows_from_notebooks.csv --json").out)
+    assert (report["packets"], report["modbus"]["requests"], len(report["devices"])) == (27, 13, 4)
+
+
+def test_packets_and_their_physical_table_are_judged_together_or_apart(cli):
+    network_csv("clean.csv", plant(400, seed=1))
+    Path("physical.csv").write_text(export_text(waterworks(400, 1), period_s=1))
+    cli("learn clean.csv physical.csv -o model")
+    network_csv(
+        "net.csv",
+        next(attacks.inject([plant(200)], [attacks.port_scan(scene(30))])),
+        2,
+        range(30, 41),
+    )
+    columns = waterworks(200, 2)
+    columns["Level"][150:170] += 0.5
+    Path("physical.csv").write_text(export_text(columns, period_s=1))
+
+    def seconds(inputs):
+        records = map(json.loads, cli(f"detect {inputs} -m model").out.splitlines())
+        return [
+            record["timestamp"][14:19] for record in records if record["alert"]["severity"] <= 2
+        ]
+
+    assert seconds("net.csv physical.csv") == ["00:30", "02:30"]
+    assert (seconds("net.csv"), seconds("physical.csv")) == (["00:30"], ["02:30"])
+    assert (
+        json.loads(cli("evaluate net.csv -m model --json").out)["by_kind"]["scan"]["events_found"]
+        == 1
+    )
+    Path("physical.csv").write_text(export_text(columns, START_S + 7200, 1))
+    assert "cover different times" in cli("detect net.csv physical.csv -m model", 2).err
+
+
+def test_labelled_attacks_stay_out_of_the_baseline_and_teach_the_classifier(cli):
+    def beacon(at_s):
+        return attacks.Attack(
+            wire.udp(scene(at_s, 5).times(3, 4), PLCS[1], HMI, (50000, 4444), 900)
+        )
+
+    starts = (100, 200, 300, 400)
+    save(Path("mixed.pcap"), attacks.inject([plant(500, seed=1)], list(map(beacon, starts))))
+    rows = "".join(f"{START_S + at},{START_S + at + 5},beacon,192.0.2.101\n" for at in starts)
+    Path("labels.csv").write_text("start,end,label,device\n" + rows)
+    assert "4 labelled events" in cli("learn mixed.pcap -o model --labels labels.csv").err
+    assert 4444 not in [talk.port for talk in Model.load(Path("model")).baseline.conversations]
+    save(Path("new.pcap"), [Frames.merge([plant(40), beacon(20).frames])])
+    (line,) = cli("detect new.pcap -m model --detectors classifier").out.splitlines()
+    assert signatures([json.loads(line)]) == ["Traffic like a labelled attack"]
+    assert "`beacon`" in line
+
+
+def test_a_drill_on_a_capture_covers_each_plc_and_kind(cli, model_folder):
+    save(Path("later.pcap"), [plant(400, start_s=START_S + 86400)])
+    report = json.loads(cli(f"drill later.pcap -m {model_folder} --json").out)
+    assert len(report["by_device"]) == 4
+    assert {"abuse from the trusted client", "frozen value", "man in the middle"} < set(
+        report["by_kind"]
+    )
+    assert all(report["by_kind"][kind]["caught"] == 12 for kind in attacks.INJECTORS)
+    assert report["caught"] >= 0.85 * report["attacks"]
