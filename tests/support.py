@@ -115,7 +115,7 @@ def waterworks(rows, seed, stuck=range(0)):
         flow = 50 * is_on * (row not in stuck)
         level += (flow - 20 - 4 * demand) / 500
         noise = random.normal(size=4) * (0.003, 0.3 * bool(flow), 0.05, 0.02)
-        table.append(np.append(is_on, (*noise, level, flow, 20 + 4 * demand, 30 + level)))
+        table.append([is_on, *np.add(noise, (level, flow, 20 + 4 * demand, 30 + level))])
     names = ("Pump", "Level", "Inflow", "Outflow", "Pressure")
     return dict(zip(names, np.round(table, 4).T, strict=True)) | {"Spare": np.zeros(rows)}
 

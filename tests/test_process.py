@@ -198,7 +198,8 @@ def test_a_set_point_at_the_wrong_time_of_day_with_labels_and_settings(cli):
         f"start,end,label,device\n{START_S + 500 * 900},{START_S + 519 * 900},burst,Outflow\n"
     )
     Path("stream.yaml").write_text(
-        "operating_point: precision\nsignals:\n- {name: target, device: Schedule}\n- {name: Spare, kind: ignored}"
+        "operating_point: precision\nsignals:\n"
+        "- {name: target, device: Schedule}\n- {name: Spare, kind: ignored}"
     )
     assert (
         run(["learn", "clean.csv", "-o", "own", "--labels", "labels.csv", "-c", "stream.yaml"]) == 0

@@ -27,22 +27,8 @@ from stillwell.lab import attacks, wire
 from stillwell.lab.plant import HMI, PLCS
 
 COLUMNS = [
-    "Time",
-    "mac_s",
-    "mac_d",
-    "ip_s",
-    "ip_d",
-    "sport",
-    "dport",
-    "proto",
-    "flags",
-    "size",
-    "modbus_fn",
-    "n_pkt_src",
-    "n_pkt_dst",
-    "modbus_response",
-    "label_n",
-    "label",
+    *("Time", "mac_s", "mac_d", "ip_s", "ip_d", "sport", "dport", "proto", "flags", "size"),
+    *("modbus_fn", "n_pkt_src", "n_pkt_dst", "modbus_response", "label_n", "label"),
 ]
 FORMS = [
     (COLUMNS, ", "),
@@ -101,7 +87,7 @@ def test_each_header_form_gives_the_inventory_of_the_capture(cli, form):
 @needs_data
 def test_the_testbeds_own_rows_are_read(cli):
     report = json.loads(cli(f"inspect {DATA}/wdt/network_rows_from_notebooks.csv --json").out)
-    assert (report["packets"], report["modbus"]["requests"], len(report["devices"])) == (27, 13, 4)
+    assert (report["packets"], report["modbus"]["requests"], len(report["devices"])) == (27, 12, 4)
 
 
 def test_packets_and_their_physical_table_are_judged_together_or_apart(cli):

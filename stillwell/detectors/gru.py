@@ -39,7 +39,7 @@ class Local(Detector):
         "local.unrest": 1.25,
         "local.drift": 1.25,
         "local.frozen": 1.25,
-        "local.dwell": 2.0,
+        "local.dwell": 3.0,
         "local.constant": 0.5,
         "local.readback": MAX_LAG + 0.5,
         "local.replay": 0.5,

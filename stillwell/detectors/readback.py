@@ -40,25 +40,21 @@ class Orders(Stateful):
         read, written = (
             np.take(part, signals, axis=1) for part in (readings.last, readings.written)
         )
-        _follow(
-            features.windows.windows,
-            read,
-            written,
-            self._commanded.is_only_written,
-            self._orders,
-            out,
-        )
+        # A write may have gone unseen while a signal was not being read.
+        is_lost = np.isnan(np.take(features.values, signals, axis=1)) & np.isnan(written)
+        is_lost |= (features.windows.windows["fresh"] == 1)[:, None]
+        _follow(is_lost, read, written, self._commanded.is_only_written, self._orders, out)
         return out
 
 
 @kernel
 def _follow(
-    windows: Array, read: Array, written: Array, is_only_written: Array, orders: Array, out: Array
+    is_lost: Array, read: Array, written: Array, is_only_written: Array, orders: Array, out: Array
 ) -> None:
-    for window in range(len(windows)):
+    for window in range(len(read)):
         for column in range(len(orders)):
             order, value = orders[column], read[window, column]
-            if windows[window].fresh or order.disputes >= MAX_DISPUTE:
+            if is_lost[window, column] or order.disputes >= MAX_DISPUTE:
                 order.value, order.disputes, order.is_written = np.nan, 0, False
             if not np.isnan(written[window, column]):
                 if written[window, column] != order.value:

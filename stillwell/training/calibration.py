@@ -8,9 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.signal import find_peaks
 
-from stillwell.alerts.incidents import DEFAULT_QUIET_S, MIN_QUIET_WINDOWS
 from stillwell.core.batches import Array
 from stillwell.core.model import OperatingPoint
 from stillwell.core.terms import DAY_S
@@ -20,11 +18,10 @@ from stillwell.detectors.strain import MEASURES
 
 AIM = 0.5  # of the budget, and of the cap on flagged windows
 MAX_WINDOW_RATE = 0.01
+BLOCK_S = 16  # neighbouring windows score alike, and would be one incident
 LADDER = 2.0 ** np.arange(-8, 9)  # times the budget that `learn` was given
-PORTIONS, FREE_SHARE = (
-    12,
-    0.6,
-)  # the rest of a budget is spread evenly: no injector knows every attack
+# What the search shares out. The rest is spread evenly: no injector knows every attack.
+PORTIONS, FREE_SHARE = 12, 0.6
 DELAY_WEIGHT = 0.5  # an attack caught at its very end, against one missed
 MIN_EXCEEDANCES, CONFIRMED_FLOOR = 3, 0.6
 # An expert that a fold surprised by more than this gets wider units in the final model. That was
@@ -32,9 +29,7 @@ MIN_EXCEEDANCES, CONFIRMED_FLOOR = 3, 0.6
 CEILING = 1.5
 OVERLAPS = (3, 2.5, 2, 1.6, 1.3, 1)
 MOMENTS = 32  # at which an attack's scores are kept
-TAIL, MIN_TAIL = 24, 3  # peaks
-PROMINENCE = 0.6  # a score must fall by this share between two peaks, or they are one episode
-MAX_REACH = 20  # times the length of the data: a tail says little of anything rarer
+_TAIL_SHARE, _MIN_TAIL, _MAX_TAIL = 0.01, 20, 200
 
 FLOORS = {name: floor for one in DETECTORS.values() for name, floor in one.floors.items()}
 
@@ -73,37 +68,22 @@ def by_moment(peaks: Array) -> Array:
 
 
 def trade_off(evidence: Evidence, budgets: Iterable[float], window_s: int) -> list[OperatingPoint]:
-    """A budget counts episodes, unless it would allow so many that the cap on windows binds."""
-    windows, points = evidence.clean.shape[1], []
-    by_window, by_episode = (
-        -np.sort(-peaks) for peaks in (evidence.clean, _episodes(evidence.clean, window_s))
-    )
+    """Every flagged block of windows is budgeted as an incident, which errs on the quiet side."""
+    windows = evidence.clean.shape[1]
+    starts = np.arange(0, windows, max(BLOCK_S // window_s, 1))
+    blocks, points = np.maximum.reduceat(evidence.clean, starts, axis=1), []
     for budget in budgets:
-        allowed = AIM * budget * windows * window_s / DAY_S
-        if allowed * MIN_QUIET_WINDOWS > MAX_WINDOW_RATE * windows:
-            thresholds = _fill(evidence, by_window, min(allowed, AIM * MAX_WINDOW_RATE * windows))
-        else:
-            thresholds = _search(evidence, by_episode, allowed)
-        points.append(_point(evidence, budget, thresholds))
+        allowed = AIM * min(budget * windows * window_s / DAY_S, MAX_WINDOW_RATE * len(starts))
+        points.append(_point(evidence, budget, _fill(evidence, blocks, allowed)))
     return points
 
 
-def _episodes(peaks: Array, window_s: int) -> Array:
-    """Each measure's scores, with zero for all but the highest of those that make one incident."""
-    reach = max(DEFAULT_QUIET_S // window_s, MIN_QUIET_WINDOWS)
-    kept = np.zeros_like(peaks)
-    for scores, out in zip(np.pad(peaks, ((0, 0), (1, 1))), kept, strict=True):
-        at, facts = find_peaks(scores, distance=reach, prominence=0)
-        at = at[facts["prominences"] >= PROMINENCE * scores[at]]
-        out[at - 1] = scores[at]
-    return kept
-
-
-def _fill(evidence: Evidence, ranked: Array, allowed: float) -> Array:
-    """Measures often flag the same windows, so their shares may add up to more than the whole."""
-    for overlap in OVERLAPS:
+def _fill(evidence: Evidence, blocks: Array, allowed: float) -> Array:
+    """Measures often flag the same blocks, so their shares may add up to more than the whole."""
+    ranked = -np.sort(-blocks)
+    for overlap in OVERLAPS if allowed >= MIN_EXCEEDANCES else (1,):
         thresholds = _search(evidence, ranked, overlap * allowed)
-        if np.count_nonzero((evidence.clean > thresholds[:, None]).any(axis=0)) <= allowed:
+        if np.count_nonzero((blocks > thresholds[:, None]).any(axis=0)) <= allowed:
             break
     return thresholds
 
@@ -168,17 +148,13 @@ def _point(evidence: Evidence, budget: float, thresholds: Array) -> OperatingPoi
 
 
 def tail_quantile(ranked: Array, allowed: float) -> float:
-    """The score that `allowed` of some peaks would exceed, on average. They come highest first.
+    """The score that `allowed` of some blocks would exceed, on average. They come highest first.
 
-    Where they run out, the tail is taken to be exponential. Its scale comes from a median, because
-    one stretch of behaviour that a fold had never seen says nothing of the everyday noise.
+    Where the data runs out, its tail is taken to be exponential.
     """
-    observed = ranked[min(int(allowed), len(ranked) - 1)] if allowed >= 1 else 0
-    size = min(int(np.count_nonzero(ranked[: 2 * TAIL + 1])) // 2, len(ranked) - 1)
-    if size < MIN_TAIL:
-        return float(observed if allowed >= 1 else ranked[min(1, len(ranked) - 1)]) + 1e-3
-    scale = np.median(ranked[:size] - ranked[size]) / np.log(2)
-    fitted = (
-        ranked[size] + scale * np.log(size / max(allowed, 1 / MAX_REACH)) if allowed < size else 0
-    )
-    return float(max(fitted, observed)) + 1e-3
+    size = min(int(np.clip(_TAIL_SHARE * len(ranked), _MIN_TAIL, _MAX_TAIL)), len(ranked) - 1)
+    observed = ranked[min(int(allowed), len(ranked) - 1)]
+    if allowed >= min(size, MIN_EXCEEDANCES):
+        return float(observed) + 1e-3
+    mean_excess = (ranked[:size] - ranked[size]).mean()
+    return float(max(ranked[size] + mean_excess * np.log(size / allowed), observed)) + 1e-3

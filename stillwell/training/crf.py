@@ -10,7 +10,7 @@ from stillwell.detectors import chain
 from stillwell.detectors.crf import N_EDGE_WEIGHTS, N_FIELD_WEIGHTS, N_PARTNERS, Crf
 from stillwell.features.symbols import N_SYMBOLS
 
-PRIOR_COUNT = 0.5  # added to how often each pair of symbols was seen, and to how often chance would
+PRIOR_COUNT = 2.0  # added to how often each pair of symbols was seen, and to how often chance would
 _MAX_COUNTED = 4096
 _L2 = 1.0
 

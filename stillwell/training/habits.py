@@ -10,7 +10,7 @@ from stillwell.detectors.replay import Noisy, Repeats
 from stillwell.features.extractor import Features
 
 MIN_SPELLS = 8
-MIN_WIDTH, REGULAR_WIDTH = 0.05, 0.25  # of a spell's length, on a log scale
+MIN_WIDTH, REGULAR_WIDTH = 0.1, 0.25  # of a spell's length, on a log scale
 CONSTANT_DAYS = 3  # less cannot show that first changes come under once a day
 MIN_WRITES = 5
 REPLAY_NATS, MIN_NOISE_NATS, MIN_NOISY_READINGS = 64, 1.25, 100

@@ -15,6 +15,8 @@ from stillwell.training.relatives import Kin, centred, spread_out
 from stillwell.training.trees import MIN_LEAF, Sample, Tree, grow
 
 MIN_CROSSINGS = 8  # of its mean: any two signals that only trend look related
+AMPLE_CROSSINGS = 200  # before a signal is also held to its more distant relatives
+MIN_TREE_NATS = 0.25  # what regimes must add to a straight balance
 MIN_RELATION_NATS = 0.5  # what other signals must tell of a value, for it to be held to them
 LAGS, MAX_UNEXPLAINED = (1, 8), 0.3  # readings; and the share of changes over them left unexplained
 MIN_SPARE_NATS = 0.05
@@ -69,8 +71,7 @@ class Planner:
         self._noise = np.ones((self._clock + 1, N_VIEWS))
         self._floors = np.ones((self._clock, 2))  # the least spread of a value, and of a step
         self._level_noise = np.zeros(self._clock)
-        self._recurs = np.zeros(self._clock + 1, bool)
-        self._recurs[-1] = True
+        self._crossings = np.append(np.zeros(self._clock), np.inf)
         for signal in kin.lively:
             self._survey(signal)
 
@@ -95,7 +96,10 @@ class Planner:
             )
         margin = (values - values.mean()) / (values.std() + 1e-30)
         crossings = np.count_nonzero(np.diff(margin[abs(margin) > (0 if is_state else 0.5)] > 0))
-        self._recurs[signal] = crossings >= MIN_CROSSINGS and traits["kind"] != COUNTER
+        self._crossings[signal] = crossings * (traits["kind"] != COUNTER)
+
+    def _recurs(self, signal: int) -> bool:
+        return bool(self._crossings[signal] >= MIN_CROSSINGS)
 
     def plan(self, with_spares: bool) -> list[tuple[Brief, Tree]]:
         experts, kin = list[tuple[Brief, Tree]](), self._kin
@@ -104,14 +108,14 @@ class Planner:
             relatives = relatives[: self._effort.relatives]
             if self._kinds[signal] != STATE:
                 experts += self._step_experts(signal, relatives, spares)
-            if self._recurs[signal]:
+            if self._recurs(signal):
                 experts += self._relation_experts(signal, relatives, spares)
         return experts
 
     def _step_experts(
         self, signal: int, relatives: Array, spares: int
     ) -> Iterator[tuple[Brief, Tree]]:
-        level = [signal * N_VIEWS + BEFORE] * int(self._recurs[signal])
+        level = [signal * N_VIEWS + BEFORE] * self._recurs(signal)
         past = [*level, signal * N_VIEWS + PRIOR, signal * N_VIEWS + TREND]
         alone = self._fitted(Brief(signal, True, np.array(past)))
         if not alone:
@@ -123,9 +127,11 @@ class Planner:
             Brief(signal, True, np.array(own, np.int64), is_straight=not own) for own in ([], past)
         ]
         briefs += [Brief(signal, True, np.array(level, np.int64))] * self._effort.is_thorough
+        to_beat = np.inf
         for brief in briefs:
             expert = self._fitted(self._with_best(brief, relatives))
-            if expert and len(expert[0].columns) > len(brief.columns):
+            if expert and len(expert[0].columns) > len(brief.columns) and expert[1].loss < to_beat:
+                to_beat = expert[1].loss - MIN_TREE_NATS if brief.is_straight else to_beat
                 yield expert
         yield from self._spares(alone, relatives, spares, MIN_SPARE_NATS)
 
@@ -139,7 +145,8 @@ class Planner:
             relatives = np.append(relatives, self._clock)
         left = relatives
         # The second does without the first's closest witnesses, which an attacker may forge too.
-        for _ in range(1 + self._effort.is_thorough):
+        is_ample = self._crossings[signal] >= AMPLE_CROSSINGS and self._kinds[signal] != STATE
+        for _ in range(1 + int(self._effort.is_thorough and is_ample)):
             expert = self._fitted(self._with_best(alone[0], left))
             if not expert or alone[1].loss - expert[1].loss < MIN_RELATION_NATS:
                 break
@@ -179,8 +186,8 @@ class Planner:
 
     def _columns(self, signal: int) -> Array:
         views = (NOW,) if signal == self._clock else _VIEWS_OF[self._kinds[signal]]
-        if not self._recurs[signal]:
-            views = tuple(view for view in views if view not in (NOW, BEFORE, AGE))
+        if not self._recurs(signal) and self._kinds[signal] != STATE:
+            views = tuple(view for view in views if view not in (NOW, BEFORE))
         return signal * N_VIEWS + np.array(views, np.int64)
 
     def _with_best(self, brief: Brief, relatives: Array) -> Brief:
@@ -203,6 +210,13 @@ class Planner:
         return np.flatnonzero(
             ~np.isnan(views[_target(brief)] + views[own + SWING]) & (views[own + BLUR] == 0)
         )
+
+    def _depth(self, brief: Brief) -> int:
+        """A value's regimes are easily mistaken for a few cycles' coincidences."""
+        if brief.is_step:
+            return 0 if brief.is_straight else self._effort.depth
+        has_clock = self._clock in brief.columns // N_VIEWS
+        return int(max(np.log2(self._crossings[brief.signal] / (2 * MIN_CROSSINGS)), 3 * has_clock))
 
     def _fitted(self, brief: Brief) -> tuple[Brief, Tree] | None:
         tree = self.fit(brief, self._views)
@@ -234,7 +248,7 @@ class Planner:
             noise[kept],
             self._floors[brief.signal, int(brief.is_step)],
         )
-        return grow(sample, 0 if brief.is_straight else self._effort.depth)
+        return grow(sample, min(self._depth(brief), self._effort.depth))
 
 
 def _target(brief: Brief) -> int:

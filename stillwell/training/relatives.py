@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from stillwell.core.batches import Array
-from stillwell.core.terms import IGNORED
+from stillwell.core.terms import IGNORED, STATE
 from stillwell.features.history import BEFORE, N_VIEWS, NOW, STEP, SWING
 
 LIVELY_CHANGES = 10  # a signal that changed less often has not shown how it moves
+STATE_CHANGES = 1  # but a pump that started just once may still explain much
 MAX_RELATIVES = 48
 GROUP_SIZE, GROUP_LIKENESS = 8, 0.3
 _SCREENED_WINDOWS, _SCREENED_AT_ONCE = 2048, 512
@@ -41,7 +42,9 @@ def find_kin(views: Array, kinds: Array) -> Kin:
     changes = np.count_nonzero(
         is_read & (abs(views[NOW::N_VIEWS] - views[BEFORE::N_VIEWS])[:-1] > 0), axis=1
     )
-    lively = np.flatnonzero((changes >= LIVELY_CHANGES) & (kinds != IGNORED))
+    lively = np.flatnonzero(
+        (changes >= np.where(kinds == STATE, STATE_CHANGES, LIVELY_CHANGES)) & (kinds != IGNORED)
+    )
     windows = spread_out(np.arange(views.shape[1]), _SCREENED_WINDOWS)
     now, step = (centred(views[lively[:, None] * N_VIEWS + v, windows]) for v in (NOW, STEP))
     now, step = (

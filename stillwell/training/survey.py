@@ -115,7 +115,7 @@ def _kind(levels: Array, changes: Array) -> int:
     if len(levels) <= 2:
         return STATE
     falls = changes[changes < 0]
-    if len(changes) - len(falls) >= LIVELY_CHANGES * (1 + 10 * len(falls)) and np.all(
+    if len(changes) - len(falls) >= LIVELY_CHANGES * (1 + len(falls)) and np.all(
         -falls > np.ptp(levels) / 2
     ):
         return COUNTER

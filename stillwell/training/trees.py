@@ -12,6 +12,7 @@ from stillwell.training.lines import Line, fit_line
 
 MIN_LEAF = 16  # rows
 ERAS, MIN_ERAS = 32, 4  # a regime must turn up in this many stretches of the recording
+MIN_VISITS, _VISIT_GAP = 6, 3  # and be entered this often, after at least so many rows away
 BRANCH_NATS, MIN_BRANCH_GAIN = 12.0, 0.04  # in all, on independent readings; and for each row
 GUARD_MARGIN = 0.15  # of the span that an input has in the parent
 MIN_STILLNESS = 0.02
@@ -98,7 +99,10 @@ class _Grower:
             values, is_left = self._table[rows, column], self._bins[column, rows] <= cuts[column]
             if values.max() - values.min() < _CLEAR_OF_NOISE * self._sample.noise[column]:
                 continue
-            sides = [(part, self.line(part)) for part in (rows[is_left], rows[~is_left])]
+            parts = (rows[is_left], rows[~is_left])
+            if min(1 + np.count_nonzero(np.diff(part) > _VISIT_GAP) for part in parts) < MIN_VISITS:
+                continue
+            sides = [(part, self.line(part)) for part in parts]
             gain = sum(len(part) * math.log(line.spread / fit.spread) for part, fit in sides)
             if gain > needed:
                 threshold = (values[is_left].max() + values[~is_left].min()) / 2
