@@ -45,10 +45,17 @@ def seconds(inputs):
         CLEAN.replace(",", ";").replace(".", ",").replace("1234", "1.234"),
         CLEAN.replace("Time", "Date,Time").replace("25 14", "25,14"),
         CLEAN + CLEAN[:16],
+        "No.,Tag,Timestamp,Value\n"
+        + "".join(
+            f"0,{tag},2026-03-25 14:0{n // 2}:00,{value}\n"
+            for n, (tag, value) in enumerate(
+                zip(["Level", "Pump"] * 2, (1234.5, 1, 0.25, 0), strict=True)
+            )
+        ),
         CLEAN[:16] + "".join(reversed(CLEAN.splitlines(keepends=True)[1:])),
         "".join(f"{n},{line}\n" for n, line in zip(("", 0, 1), CLEAN.splitlines(), strict=True)),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_a_table_saved_another_way_reads_the_same(read, content):
     inputs = read(content)
@@ -69,6 +76,7 @@ def test_a_table_saved_another_way_reads_the_same(read, content):
         "25-Mar-2026 14:00",
         '"March 25, 2026 2:00 pm"',
         "1774447200",
+        "202603251400",
         "1774447200000",
     ],
 )
@@ -79,6 +87,7 @@ def test_times_as_people_write_them(read, time):
 def test_midnight_shows_whether_the_day_or_the_month_comes_first(read):
     assert np.diff(seconds(read("Time,A\n03/04/2026 23:00,1\n03/05/2026 00:00,1\n"))) == 3600
     assert np.diff(seconds(read("Time,A\n04/03/2026 23:00,1\n05/03/2026 00:00,1\n"))) == 3600
+    assert np.diff(seconds(read("Time,A\n26-03-13 23:00,1\n26-03-14 00:00,1\n"))) == 3600
     assert seconds(read("Time,A\n04/03/2026 14:00,1\n", date_order="mdy")) == [9 * 86400]
 
 
@@ -102,6 +111,8 @@ def test_the_hour_that_comes_twice_is_told_apart_by_order(read):
         (CLEAN + "2026-03-25 14:02:00,1,2,3\n", "row 4 has more cells"),
         ("Time;A\n2026-03-25 14:00;1,234\n", "decimal comma or a thousands separator"),
         ("Time;A;B\n2026-03-25 14:00;1,5;2.5\n", "mixes decimal points"),
+        (CLEAN + "Time,Pump,Level\n", "row 4 is a header with other columns"),
+        ("Time,A\n26-03-13 14:00,1\n", "set `date_order`"),
         (CLEAN[:16], "has no rows"),
         ("Level,Pump\n1,2\n3,4\n", "no header row with a column of times"),
         (gzip.compress(CLEAN.encode() * 999)[:-20], "damaged"),
@@ -111,6 +122,13 @@ def test_the_hour_that_comes_twice_is_told_apart_by_order(read):
 def test_an_ambiguous_or_broken_table_names_the_cause(read, content, cause):
     with pytest.raises(StillwellError, match=cause):
         read(content)
+
+
+def test_files_that_disagree_about_a_column_are_refused(tmp_path):
+    (tmp_path / "a.csv").write_text(CLEAN)
+    (tmp_path / "b.csv").write_text(CLEAN.replace("1234.5", "7").replace("0.25", "8"))
+    with pytest.raises(StillwellError, match="other values for `Level`"):
+        Inputs([tmp_path])
 
 
 def test_limits_are_enforced(read, monkeypatch):
@@ -151,6 +169,9 @@ def test_a_labels_file(tmp_path):
     path = tmp_path / "labels.csv"
     path.write_text(f"Start;End;Label;Device\n2026-03-25T14:00:00;{START_S + 5},5;Scan;192.0.2.1\n")
     assert read_labels(path, Calendar()) == [Event(START_S, START_S + 5.5, "scan", "192.0.2.1")]
+    path.write_text("start,end,label\n2026-03-25,2026-03-25,x\n3,4.5,y\n")
+    spans = [event.end_s - event.start_s for event in read_labels(path, Calendar())]
+    assert spans == pytest.approx([1.5, 86400])
     path.write_text("start,end,label\n")
     assert read_labels(path, Calendar()) == []
     path.write_text(f"start,end,label\n{START_S},{START_S - 1},x\n")

@@ -62,11 +62,11 @@ def test_settings_name_and_type_a_register():
     setting = SignalSetting(name="Dose", address=0, type="float32", kind="analogue", **place)
     found = survey(words(np.full(READS, 2.5), ">f4"), settings=[setting])
     assert (found.names, found.readings.last[0].tolist()) == (["Dose"], [2.5])
-    with pytest.raises(StillwellError, match="lacks: holding register 9"):
+    with pytest.raises(StillwellError, match="holding register 9 of .* is not in the input"):
         survey(words(WAVE, ">u2"), settings=[SignalSetting(address=9, **place)])
 
 
-def history_of(values):
+def history_of(values, kind=2):
     traits = np.zeros(1, TRAITS)
     traits[["kind", "grain", "coarsest", "short_gap_s", "long_gap_s", "tick", "reach"]] = (
         2,
@@ -77,6 +77,7 @@ def history_of(values):
         0.01,
         9,
     )
+    traits["kind"] = kind
     windows = np.zeros(len(values), WINDOW)
     windows["second"] = np.arange(len(values))
     values = np.array(values, float)[:, None]
@@ -90,6 +91,11 @@ def test_a_lost_poll_blurs_a_signal_and_a_stopped_one_is_missing():
     np.testing.assert_allclose(views[NOW], [4.01, 4.01, 7, 7, 7, np.nan, np.nan])
     assert views[STEP, 2] == pytest.approx(2.99)
     assert views[BLUR, :3].tolist() == [0, 9, 18]
+
+
+def test_a_counter_may_start_over_but_not_go_back():
+    steps = history_of([500.01, 505, 2, 7, 400, 300], kind=1)[STEP]
+    assert (np.isnan(steps[2]), steps[5]) == (True, -100)
 
 
 def test_rounding_is_judged_from_the_readings_so_far():

@@ -64,10 +64,8 @@ def run_learn(paths: list[Path], labels: Path | None, settings: Settings) -> Non
     )
     if events:
         if not covered(events, recording.views[0].windows["second"], recording.window_s).any():
-            say(
-                f"warning: no event of {labels} falls within the input; "
-                "check `timezone` in stream.yaml"
-            )
+            say(f"warning: no event of {labels} is within the input; check `timezone`")
+            events = []
         recording = replace(recording, events=sorted({*events, *recording.events}))
     if settings.operating_point == "precision" and not recording.events:
         raise StillwellError("`operating_point: precision` needs labelled attacks; give --labels")

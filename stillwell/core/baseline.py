@@ -127,7 +127,9 @@ class Point(Strict):
         given = [
             part not in (None, "") for part in (self.server, self.unit, self.space, self.address)
         ]
-        if not all(given) and (any(given) or self.type or not self.name):
+        if self.type and not any(given):
+            raise ValueError("`type` is for registers; a table's column is a number already")
+        if not all(given) and (any(given) or not self.name):
             raise ValueError(
                 "expected `server`, `unit`, `space` and `address`, or a column's `name`"
             )

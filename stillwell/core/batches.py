@@ -31,12 +31,13 @@ DECODED, DUPLICATE, UNDECODABLE, CLOCK_ONLY, BODILESS = range(5)
 # flags, the ICMP type or the ARP operation. The payload is `size` bytes long, of which `captured`
 # lie at `payload`. `port` names the service: the server's port, or the ICMP request's type.
 # `action` and `function` are those of the packet's most dangerous operation.
+# `is_cut` says that the snap length may have hidden one.
 PACKET = record(
     i8="ts_ns src dst src_mac dst_mac payload size",
     u4="seq ack",
     i4="captured protocol",
     u2="src_port dst_port port ip_id function",
-    u1="status fresh flags to_server action",
+    u1="status fresh flags to_server action is_cut",
 )
 
 # One request or response, completed by packet number `packet`. It covers `count` addresses from

@@ -98,11 +98,10 @@ def contrast(features: Features, window: int, device: int, cluster: int) -> Reas
     slot = (device, column - N_TRAFFIC)
     extractor, signal = features.extractor, scaling.signal[slot]
     usual = scaling.low[slot] + scaling.span[slot] * centre[column] / scaling.weight[slot]
-    usual = float(phrases.rounded(usual, scaling.span[slot] / 20))
     key = extractor.signals[signal]
     name = extractor.names[signal] or phrases.points(key["space"], key["address"])
     return Reason(
         f"{name} at {phrases.reading(extractor, signal, features.values[window, signal])}",
-        f"about {phrases.reading(extractor, signal, usual)}",
+        f"about {phrases.estimate(extractor, signal, usual, scaling.span[slot] / 20)}",
         phrases.signal(extractor, signal),
     )

@@ -72,6 +72,7 @@ NEW_CONVERSATION = _kind(13, 2, _PAIR, "Network change: New conversation", "T088
 WILD_VALUE = _kind(14, 2, _PROCESS, "Process anomaly: Value out of range", *_REPORT)
 SILENCE = _kind(15, 2, _DEVICE, "Loss of view: Polled device stopped answering", "T0814")
 UPKEEP = _kind(16, 3, _ACTOR, "Network change: New housekeeping traffic")
+SIGNAL_LOST = _kind(17, 3, _PROCESS, "Loss of view: Signal no longer reported")
 NO_TRAFFIC = _kind(90, 2, _ACTOR, "Sensor health: No traffic from the mirror")
 LIKE_WRITE = _kind(101, 1, _POINT, "Unauthorized command: Traffic like a rogue write", *_COMMAND)
 LIKE_MITM = _kind(102, 2, _PAIR, "Man in the middle: Traffic like ARP poisoning", "T0830")

@@ -46,7 +46,7 @@ def counted(count: float, noun: str) -> str:
 
 def number(value: float) -> str:
     return np.format_float_positional(
-        value + 0.0, 10 if value % 1 == 0 else 6, fractional=False, trim="-"
+        value + 0.0, 10 if abs(value) >= 1e4 else 7, fractional=False, trim="-"
     )
 
 
@@ -97,12 +97,19 @@ def short_signal(extractor: Extractor, number: int) -> str:
 
 
 def reading(extractor: Extractor, signal: int, amount: float) -> str:
-    """A state that was only estimated is given to the nearest step."""
-    traits = extractor.layout.traits[signal : signal + 1]
-    if len(traits) and traits["kind"] == STATE:
-        step = min(traits["grain"][0] * traits["tick"][0], 1)
-        amount = round(amount / step) * step
     return value(extractor.signals["space"][signal], amount)
+
+
+def estimate(extractor: Extractor, signal: int, amount: float, spread: float) -> str:
+    """A state is given to the nearest of its steps."""
+    traits = extractor.layout.traits[signal]
+    if traits["kind"] != STATE:
+        return rounded(amount, spread)
+    steps = round(
+        (np.clip(amount, traits["lowest"], traits["highest"]) - traits["lowest"])
+        / traits["resolution"]
+    )
+    return reading(extractor, signal, traits["lowest"] + steps * traits["resolution"])
 
 
 def value(space: int, amount: float) -> str:
@@ -139,6 +146,8 @@ def conversation(features: Features, cell_number: int) -> str:
     client, server = book.text(standing.client[key]), book.text(standing.server[key])
     if row["protocol"] == ARP and row["to_server"]:
         return f"{client} asked for {server} by ARP"
+    if row["protocol"] == ARP:
+        return f"{server} sent {client} an ARP reply"
     packets = counted(sums.packets[sums.cells.numbers[cell_number]], "packet")
     return (
         f"{client} talked to {server} on {service(row['protocol'], row['port'])} ({packets} in 1 s)"

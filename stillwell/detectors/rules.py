@@ -12,9 +12,11 @@ from stillwell.detectors.contract import Detector, Reason, Scores, certain, subj
 from stillwell.detectors.rules_operations import check_operations
 from stillwell.detectors.rules_traffic import check_bindings, check_conversations
 from stillwell.detectors.rules_values import check_readings, check_writes
+from stillwell.detectors.subjects import score_signals
 from stillwell.features.conversations import is_answer
 from stillwell.features.extractor import Extractor, Features, run_lengths
 
+LOST_GAPS, MIN_LOST_S = 10, 60
 _PACKET_CHECKS = (check_operations, check_writes, check_bindings, check_conversations)
 
 
@@ -22,7 +24,7 @@ class Rules(Detector):
     """An allow-list. It cannot see a trusted host misbehave within its rights."""
 
     name = "rules"
-    STATE = ("_unanswered",)
+    STATE = ("_unanswered", "_unread")
 
     def __init__(self, model: Model, extractor: Extractor) -> None:
         super().__init__(model, extractor)
@@ -30,6 +32,15 @@ class Rules(Detector):
         self._polled = self.known.conversations[is_polled]
         self._column = np.where(is_polled, np.cumsum(is_polled) - 1, -1)
         self._unanswered = np.zeros(len(self._polled), np.int64)
+        # Only one that was read at an even pace is expected back.
+        traits, window_s = self.layout.traits, self.layout.window_s
+        patience = np.maximum(LOST_GAPS * traits["long_gap_s"], MIN_LOST_S) // window_s
+        is_regular = (traits["long_gap_s"] > 0) & (traits["long_gap_s"] < 3 * traits["short_gap_s"])
+        is_expected = is_regular & (traits["is_driven"] == 0) & ~extractor.is_absent[: len(traits)]
+        self._patience, self._unread = (
+            np.where(is_expected, patience, -1),
+            np.zeros(len(traits), np.int64),
+        )
 
     def score(self, features: Features) -> Iterator[Scores]:
         if features.extractor.feed.has_packets:
@@ -37,6 +48,27 @@ class Rules(Detector):
                 yield from check(features)
             yield self._check_silence(features)
         yield from check_readings(features)
+        yield self._check_lost(features)
+
+    def _check_lost(self, features: Features) -> Scores:
+        extractor, is_over = (
+            features.extractor,
+            features.is_blind | (features.windows.windows["fresh"] == 1),
+        )
+        is_unread = np.isnan(features.readings.last[:, : len(self._unread)]) & ~is_over[:, None]
+        window, signal = np.nonzero(run_lengths(is_unread, self._unread) == self._patience)
+
+        def reason(item: int) -> Reason:
+            name, traits = phrases.signal(extractor, signal[item]), self.layout.traits[signal[item]]
+            unread = phrases.duration(self._patience[signal[item]] * self.layout.window_s)
+            usual = phrases.duration(np.ceil(traits["short_gap_s"]))
+            return Reason(
+                f"{name} has given no value for {unread}", f"one about every {usual}", name
+            )
+
+        return score_signals(
+            "rules", kinds.SIGNAL_LOST, features, window, signal, np.ones(len(window)), reason
+        )
 
     def _check_silence(self, features: Features) -> Scores:
         rows, windows = features.windows.rows, features.windows.windows

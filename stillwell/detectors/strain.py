@@ -94,25 +94,28 @@ class Strain(Stateful):
         extractor, expert = features.extractor, self.predictors.experts[self.chosen[row]]
         signal, spread = expert["signal"], errors.spread[row, window]
         views = features.views[signal * N_VIEWS :, window]
-        expected = views[NOW] - errors.residual[row, window]
-        seen = np.array([*(part[window, signal] for part in features.readings[:3]), views[NOW]])
-        seen = seen[np.nanargmax(abs(seen - expected))] if statistic == JUMP else views[NOW]
+        now = features.readings.last[window, signal]
+        now = views[NOW] if np.isnan(now) else now
+        expected = now - errors.residual[row, window]
+        seen = np.array([now, *(part[window, signal] for part in features.readings[:2])])
+        seen = seen[np.nanargmax(abs(seen - expected))] if statistic == JUMP else now
         name, amount = phrases.signal(extractor, signal), phrases.reading(extractor, signal, seen)
         others = (one for one in self.predictors.inputs(self.chosen[row]) if one != signal)
         grounds = phrases.listing(
             ["its past"] * expert["is_step"]
             + [phrases.short_signal(extractor, one) for one in others]
         )
-        observed, usual = f"{name} read {amount}", phrases.rounded(expected, spread)
+        observed, usual = (
+            f"{name} read {amount}",
+            phrases.estimate(extractor, signal, expected, spread),
+        )
         if statistic == STILL:
             readings = f"{views[AGE] + 1:.0f}" if views[AGE] < MAX_AGE else "many"
             return Reason(
                 f"{observed} for {readings} readings on end", "a value that keeps moving", name
             )
         if extractor.layout.traits["kind"][signal] == STATE:
-            return Reason(
-                observed, f"{phrases.reading(extractor, signal, expected)}, given {grounds}", name
-            )
+            return Reason(observed, f"{usual}, given {grounds}", name)
         if expert["is_step"] and statistic in (SHORT, LONG):
             changes = (views[STEP], views[STEP] - errors.residual[row, window])
             change, usual_change = (phrases.rounded(one, spread, "+") for one in changes)

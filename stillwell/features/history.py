@@ -68,7 +68,9 @@ def _take(past: Record, traits: Record, value: float, second: float) -> None:
         past.trend = past.step if is_new else past.trend + _TREND_SHARE * (past.step - past.trend)
     past.before, past.now, past.prior, past.second = past.now, value, past.step, second
     # A commanded change, or a counter starting over, is no step that the process took.
-    is_reset = past.is_written or (traits.kind == COUNTER and step < 0)
+    is_reset = past.is_written or (
+        traits.kind == COUNTER and step < 0 and value <= 3 * traits.reach
+    )
     past.step, past.is_written = np.nan if is_reset else step, False
     past.has_changed |= abs(step) > 0
     past.unchanged = past.unchanged + 1 if step == 0 else 0

@@ -58,7 +58,7 @@ class Reader:
         keys, cells = windows.accesses
         readings = Readings(*np.full((5, len(windows), len(self._types)), np.nan))
         _spread(keys, cells, self.samples(windows, keys["n_values"] > 0), readings)
-        if len(self.fed):
+        if windows.columns.size:
             window, column = np.nonzero(~np.isnan(windows.columns[..., LAST]) & (self.fed >= 0))
             at = (window, self.fed[column])
             readings.low[at], readings.high[at], readings.last[at] = windows.columns[

@@ -11,7 +11,8 @@ from stillwell.core.jit import helper, kernel
 from stillwell.core.tables import Table, find, insert
 from stillwell.core.terms import NO_ADDRESS, REQUEST, SECOND_NS, WRITE
 
-# `partial`: the capture covers only part of this window. `fresh`: it starts a segment.
+# `partial`: the capture covers only part of this window, or of its messages.
+# `fresh`: it starts a segment.
 WINDOW = record(i8="second packets", u1="fresh partial")
 
 # Keys. The last column is no part of the key: it is 1 + the key's latest cell.
@@ -234,6 +235,7 @@ def tally(
         if packet.status != DECODED:
             continue
         tallies.windows[progress.window].packets += 1
+        tallies.windows[progress.window].partial |= packet.is_cut
         while following < len(operations) and operations[following].packet == number:
             _count_operation(packet, operations[following], values, tallies, counters)
             following += 1

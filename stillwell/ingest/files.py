@@ -189,7 +189,10 @@ def _frames(name: str, read: Callable[[memoryview], int], read_bytes: int) -> It
     size = read(view[:read_bytes])
     reader = format_of(view[: min(size, 4)].tobytes())
     if reader is None:
-        raise NotACaptureError(f"{name} is " + ("not a pcap or pcapng file" if size else "empty"))
+        foreign = (
+            "not a pcap or pcapng file; a table must be a file, or plain text on standard input"
+        )
+        raise NotACaptureError(f"{name} is {foreign if size else 'empty'}")
     while True:
         at, before = 0, -1
         while at > before:

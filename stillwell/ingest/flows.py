@@ -145,6 +145,7 @@ def _follow_tcp(data: Array, packet: Record, state: Flows, services: Services, o
     elif packet.size and not packet.flags & RST and is_worth_reading(flow):
         requests, owner = state.requests[slot], 2 * slot + direction + 1
         receive(data, packet, seq, flow, side, requests, state.buffers, owner, out)
+        packet.is_cut = packet.captured < packet.size and flow.app | flow.expected != NO_APP
     packet.port = packet.dst_port if packet.to_server else packet.src_port
     if flow.app and packet.size and not packet.flags & (FIN | RST):
         state.cache.stamps[slot] += _SENIORITY

@@ -62,11 +62,15 @@ class HeldOut:
         attacks = [
             by_moment(peaks(extractor.extract(t.windows, t.tamper))[:, t.start :]) for t in trials
         ]
+        labelled = [
+            joined([lesson.approach, lesson.windows])[:, len(lesson.approach) :]
+            for lesson in study.lessons_in(self._fold, inside=True)
+        ]
         return Evidence(
             clean,
             np.reshape(attacks, (len(trials), len(FLOORS), MOMENTS)),
             np.array([len(t.windows) - t.start for t in trials]) * study.recording.window_s,
-            joined([lesson.windows for lesson in study.lessons_in(self._fold, inside=True)]),
+            np.hstack([clean[:, :0], *labelled]),
         )
 
     def _trials(self) -> Iterator[Trial]:

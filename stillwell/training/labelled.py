@@ -9,7 +9,7 @@ from stillwell.core.batches import Array
 from stillwell.core.events import Event
 from stillwell.core.tables import Index
 from stillwell.detectors import phrases
-from stillwell.features.extractor import Extractor, Features
+from stillwell.features.extractor import SETTLING_WINDOWS, Extractor, Features
 from stillwell.features.rows import CLASSES, NORMAL
 from stillwell.features.windows import Windows
 from stillwell.training.examples import Examples, departing_rows
@@ -30,6 +30,7 @@ _SYNONYMS = {
 class Lesson(NamedTuple):
     event: Event
     windows: Windows
+    approach: Windows  # those just before it
 
 
 def lessons_of(windows: Windows, events: list[Event], window_s: int) -> list[Lesson]:
@@ -38,8 +39,9 @@ def lessons_of(windows: Windows, events: list[Event], window_s: int) -> list[Les
         inside = np.flatnonzero(event.covers(windows.windows["second"], window_s))
         if len(inside):
             part = windows.between(inside[0], min(inside[-1] + 1, inside[0] + MAX_EVENT_WINDOWS))
-            part.windows["fresh"][0] = True
-            lessons.append(Lesson(event, part))
+            approach = windows.between(max(inside[0] - SETTLING_WINDOWS, 0), inside[0])
+            approach.windows["fresh"][:1] = True
+            lessons.append(Lesson(event, part, approach))
     return lessons
 
 
@@ -51,14 +53,14 @@ def labelled_examples(
     New housekeeping, such as an ARP request, goes on during attacks too. It counts as part of
     one only where it comes with most events of that kind.
     """
-    names = [_class_of(event.label) for event, _ in lessons]
-    found = [departing_rows(extractor.extract(windows)) for _, windows in lessons]
+    names = [_class_of(one.event.label) for one in lessons]
+    found = [departing_rows(extractor.extract(one.windows)) for one in lessons]
     events = Counter(names)
     chores = Counter(
         (name, row.tobytes()) for name, (_, rows) in zip(names, found, strict=True) for row in rows
     )
     examples, classes = [], list(CLASSES)
-    for name, (telltale, housekeeping), (_, windows) in zip(names, found, lessons, strict=True):
+    for name, (telltale, housekeeping), (_, windows, _) in zip(names, found, lessons, strict=True):
         needed = max(MIN_EVENTS, events[name] / 2)
         is_typical = [chores[name, row.tobytes()] >= needed for row in housekeeping]
         rows = np.concatenate([telltale, housekeeping[np.array(is_typical, bool)]])

@@ -179,21 +179,23 @@ class Planner:
     ) -> Iterator[tuple[Brief, Tree]]:
         """Experts with one relative each, for an export that has few of the learned columns."""
         for relative in relatives[:most]:
-            columns = np.concatenate([alone[0].columns, self._columns(relative)])
+            columns = np.concatenate([alone[0].columns, self._columns(relative, alone[0].is_step)])
             expert = self._fitted(alone[0]._replace(columns=columns, is_spare=True))
             if expert and alone[1].loss - expert[1].loss >= min_nats:
                 yield expert
 
-    def _columns(self, signal: int) -> Array:
+    def _columns(self, signal: int, is_step: bool) -> Array:
         views = (NOW,) if signal == self._clock else _VIEWS_OF[self._kinds[signal]]
-        if not self._recurs(signal) and self._kinds[signal] != STATE:
+        if not (is_step or self._recurs(signal) or self._kinds[signal] == STATE):
             views = tuple(view for view in views if view not in (NOW, BEFORE))
         return signal * N_VIEWS + np.array(views, np.int64)
 
     def _with_best(self, brief: Brief, relatives: Array) -> Brief:
         """Add the relatives that a straight line would take, then those most like the signal."""
         target = _target(brief)
-        columns = np.concatenate([brief.columns, *map(self._columns, relatives), [target]])
+        columns = np.concatenate(
+            [brief.columns, *(self._columns(one, brief.is_step) for one in relatives), [target]]
+        )
         windows = spread_out(self._read(brief, self._views), self._effort.rows // 4)
         table = centred(self._views[columns[:, None], windows])
         covariance = table @ table.T / len(windows) + np.diag(self._noise.ravel()[columns] ** 2)
@@ -202,7 +204,7 @@ class Planner:
         taken = [signal for signal in dict.fromkeys(taken) if signal != brief.signal]
         clock = [self._clock] * (self._clock in relatives)
         pool = list(dict.fromkeys([*taken[: self._effort.pool - 2], *clock, *relatives]))
-        added = map(self._columns, pool[: self._effort.pool])
+        added = (self._columns(one, brief.is_step) for one in pool[: self._effort.pool])
         return brief._replace(columns=np.concatenate([brief.columns, *added]))
 
     def _read(self, brief: Brief, views: Array) -> Array:

@@ -119,7 +119,7 @@ def _is_short(batches: list[Windows]) -> bool:
 def check_enough(recording: Recording) -> None:
     packets = recording.clean_views()[0].windows["packets"]
     windows, busy = len(packets), np.count_nonzero(packets)
-    outside = " outside the labelled attacks" * bool(recording.events)
+    outside = " that no label or label column calls an attack" * bool(recording.events)
     if not recording.feed.has_packets and busy < MIN_WINDOWS:
         raise StillwellError(
             f"too few rows to learn from: {busy}{outside}; it takes at least {MIN_WINDOWS}"

@@ -30,6 +30,7 @@ from stillwell.training.words import guess_types
 MAX_SIGNALS = 100_000
 MAX_STATES = 16
 _DIGITS = 10  # of a value, that rounding is looked for in
+_SMALLEST = 1e-30
 _BLOCKS = 4
 _MARGIN = 0.25
 _DORMANT_MARGIN = 16  # in last digits
@@ -54,7 +55,9 @@ def survey_signals(
     own = [name for name in columns if name.casefold() not in taken]
     keys += map(column_key, own)
     for key in sorted(wanted.keys() - set(keys)):
-        raise StillwellError(f"the settings list a signal that the input lacks: {wanted[key]}")
+        raise StillwellError(
+            f"{wanted[key]} is in the settings, but is not in the input or is half of a pair"
+        )
     signals = np.append(signals, np.array([(*column_key(n), 0, 0, 0) for n in own], SIGNAL))
     readings = Reader(signals, names + own, columns).of(windows)
     groups = [wanted[key].device if key in wanted else "" for key in keys]
@@ -96,10 +99,10 @@ def _describe(readings: Readings, traits: Record) -> None:
         traits["short_gap_s"], traits["long_gap_s"] = np.quantile(gaps, (0.1, 0.9))
     levels, steps = np.unique(np.append(values, [0] * (not len(values)))), np.diff(values)
     traits["lowest"], traits["highest"] = levels[[0, -1]]
-    traits["reach"] = abs(steps).max(initial=0)
     traits["kind"] = _kind(levels, steps[steps != 0])
-    magnitude = int(np.floor(np.log10(abs(levels).max() or 1)))
-    span = int(np.floor(np.log10(np.ptp(levels) or 10.0**magnitude)))
+    traits["reach"] = (steps if traits["kind"] == COUNTER else abs(steps)).max(initial=0)
+    magnitude = int(np.floor(np.log10(max(abs(levels).max() or 1, _SMALLEST))))
+    span = int(np.floor(np.log10(max(np.ptp(levels) or 10.0**magnitude, _SMALLEST))))
     traits["tick"] = tick = 10.0 ** (magnitude - _DIGITS)
     traits["coarsest"] = 10 ** max(span + 2 - magnitude + _DIGITS, 0)
     traits["grain"] = np.gcd.reduce(
@@ -153,6 +156,6 @@ def _range(seen: Array, digit: float) -> tuple[float, float]:
     margin = max(_MARGIN * (high - low) + 2 * overshoot, _MARGIN * max(-low, high), 2 * digit)
     if np.count_nonzero(np.diff(np.nanmax(seen, axis=1))) < LIVELY_CHANGES:
         margin = max(margin, high - low, _DORMANT_MARGIN * digit)
-    decimals = max(2 - int(np.floor(np.log10(margin))), 0) * (digit < 1)
+    decimals = max(2 - int(np.floor(np.log10(max(margin, _SMALLEST)))), 0) * (digit < 1)
     scale = 10.0**decimals
     return np.floor((low - margin) * scale) / scale, np.ceil((high + margin) * scale) / scale

@@ -1,12 +1,14 @@
-"""Historian exports: a column of times, and a column for each signal."""
+"""Historian exports: a column of times, and a column for each signal or a row for each reading."""
 
 from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
 
+from stillwell.core.batches import Array
 from stillwell.core.errors import StillwellError
 from stillwell.core.export import Export
+from stillwell.core.terms import SECOND_NS
 from stillwell.ingest.sheets.labels import LABEL_TITLES, attack_names, events_of_rows, is_label
 from stillwell.ingest.sheets.numbers import BLANKS, Numbers
 from stillwell.ingest.sheets.sheet import ROW, Sheet, plain
@@ -14,23 +16,17 @@ from stillwell.ingest.sheets.times import Calendar, parse_times
 
 MAX_CELLS = 1 << 27
 MAX_NAME = 200
-_TIME_TITLES = (
-    "timestamp",
-    "datetime",
-    "time",
-    "time utc",
-    "timestamp utc",
-    "t_stamp",
-    "ts",
-    "date",
-)
-_ROW_NUMBERS = ("unnamed0", "index", "id", "row", "")
+_TIME_TITLES = ("timestamp", "datetime", "time", "t_stamp", "date")
+_ROW_NUMBERS = ("unnamed0", "index", "id", "row", "no", "")  # as the first column
+_TAG_TITLES = ("tag name", "tag", "tag id", "tag path", "signal", "point", "variable", "name")
 _LARGEST = 1e30
 
 
 def read_exports(sheets: Sequence[Sheet], calendar: Calendar, warnings: list[str]) -> Export:
     """Several files make one table, whether they hold other times or other columns."""
-    parts = [_read(sheet, calendar, warnings) for sheet in sheets]
+    parts = [part for sheet in sheets if (part := _read(sheet, calendar, warnings))]
+    if not parts:
+        raise StillwellError(f"{sheets[0].name} has no rows")
     names = list({name.casefold(): name for part in parts for name in part.names}.values())
     position = {name.casefold(): number for number, name in enumerate(names)}
     ts_ns = np.concatenate([part.ts_ns for part in parts])
@@ -38,12 +34,25 @@ def read_exports(sheets: Sequence[Sheet], calendar: Calendar, warnings: list[str
     values, start = np.full((len(ts_ns), len(names)), np.nan), 0
     for part in parts:
         columns = [position[name.casefold()] for name in part.names]
+        _check_agreement(part, ts_ns[:start], values[:start, columns])
         values[start : start + len(part.ts_ns), columns] = part.values
         start += len(part.ts_ns)
     order = np.argsort(ts_ns, kind="stable")
     labelled = [part.events for part in parts if part.events is not None]
     events = sorted({event for found in labelled for event in found}) if labelled else None
-    return Export(names, ts_ns[order], values[order], events, parts[0].date_order)
+    period_s = min((part.period_s for part in parts if part.period_s), default=None)
+    return Export(names, ts_ns[order], values[order], period_s, events, parts[0].date_order)
+
+
+def _check_agreement(part: Export, ts_ns: Array, values: Array) -> None:
+    """Files that give one column two values at a time are about different signals."""
+    _, theirs, own = np.intersect1d(ts_ns, part.ts_ns, return_indices=True)
+    differences = np.count_nonzero(abs(values[theirs] - part.values[own]) > 0, axis=0)
+    for column in np.flatnonzero(differences > max(len(own) // 2, 1))[:1]:
+        raise StillwellError(
+            f"several files give other values for `{part.names[column]}` at the same times; "
+            "name each column after its signal"
+        )
 
 
 def _check_size(cells: int, name: str) -> None:
@@ -51,60 +60,84 @@ def _check_size(cells: int, name: str) -> None:
         raise StillwellError(f"{name} has more than {MAX_CELLS:,} cells; split it by time")
 
 
-def _read(sheet: Sheet, calendar: Calendar, warnings: list[str]) -> Export:
-    timing = _time_columns(sheet)
-    titles = [
-        title
-        for title in sheet.header
-        if title not in timing
-        and plain(title) not in _ROW_NUMBERS + _TIME_TITLES
-        and not is_label(title)
-    ]
-    if not titles or max(map(len, titles)) > MAX_NAME:
-        problem = (
-            f"a column's name is longer than {MAX_NAME} characters"
-            if titles
-            else "it has no signal"
-        )
-        raise StillwellError(f"{sheet.name} cannot be read as a table: {problem}")
-    label, numbers = sheet.find(*LABEL_TITLES), Numbers(sheet.name)
-    stamp = pl.concat_str(
-        pl.nth([1 + [*filter(None, sheet.header)].index(t) for t in timing]), separator=" "
+def _read(sheet: Sheet, calendar: Calendar, warnings: list[str]) -> Export | None:
+    timing, label = _time_columns(sheet), sheet.find(*LABEL_TITLES)
+    tag, value = sheet.find(*_TAG_TITLES), sheet.find("value")
+    titles = (
+        [value]
+        if tag and value
+        else [t for t in _titles(sheet) if t not in timing and not is_label(t)]
     )
-    keys, values, words = [], [], dict[str, tuple[int, str]]()
+    if not titles:
+        raise StillwellError(f"{sheet.name} has no column for a signal")
+    numbers, keys, values, words = Numbers(sheet.name), [], [], dict[str, tuple[int, str]]()
     for batch in sheet.batches():
-        batch = batch.filter(stamp.is_not_null() | (pl.sum_horizontal(pl.all().is_not_null()) > 2))
-        stamps = batch.select(stamp).to_series().alias("time")
-        keys.append(
-            pl.DataFrame([batch[ROW], stamps, batch[label or ROW].cast(pl.String).alias("label")])
+        stamps = batch[timing].select(pl.concat_str(pl.all(), separator=" ")).to_series()
+        is_row = stamps.is_not_null() | (
+            batch.select(pl.sum_horizontal(pl.all().is_not_null())).to_series() > 2
         )
+        facts = {
+            "time": stamps,
+            "row": batch[ROW],
+            "label": batch[label or ROW],
+            "tag": batch[tag or ROW],
+        }
+        keys.append(pl.DataFrame(facts).filter(is_row))
         found = numbers.of(batch[titles])
         _note_words(batch, found, words)
-        values.append(found.to_numpy())
+        values.append(found.filter(is_row).to_numpy())
         _check_size(sum(part.size for part in values), sheet.name)
-    if not keys:
-        raise StillwellError(f"{sheet.name} has no rows")
-    rows, table = pl.concat(keys), np.concatenate(values)
-    table[np.isinf(table)] = np.nan
+    if not sum(map(len, keys)):
+        return None
+    rows, table = pl.concat(keys), np.concatenate(values).clip(-_LARGEST, _LARGEST)
     if sheet.find("label_n", "lable_n"):  # the testbed's own layout
         calendar = calendar._replace(usual_order="dmy")
-    ts_ns, date_order = parse_times(rows["time"], rows[ROW], sheet.name, calendar)
-    has_numbers = ~np.isnan(table).all(axis=0)
+    ts_ns, date_order = parse_times(rows["time"], rows["row"], sheet.name, calendar)
+    has_numbers, order = ~np.isnan(table).all(axis=0), np.argsort(ts_ns, kind="stable")
     if not has_numbers.any():
         raise StillwellError(f"{sheet.name} has no column of numbers")
-    _warn_of_words(sheet, words, set(np.array(titles)[has_numbers]), warnings)
-    order = np.argsort(ts_ns, kind="stable")
+    names, table = np.array(titles)[has_numbers].tolist(), table[:, has_numbers]
+    _warn_of_words(sheet, words, set(names), warnings)
     events = events_of_rows(ts_ns[order], attack_names(rows["label"][order])) if label else None
-    names = np.array(titles)[has_numbers].tolist()
-    return Export(names, ts_ns, table[:, has_numbers].clip(-_LARGEST, _LARGEST), events, date_order)
+    if tag and value:
+        names, ts_ns, table = _by_tag(
+            rows["tag"].fill_null("(no tag)"), ts_ns, table[:, 0], sheet.name
+        )
+    if max(map(len, names)) > MAX_NAME:
+        raise StillwellError(
+            f"{sheet.name} has a signal whose name is longer than {MAX_NAME} characters"
+        )
+    is_timing = ~np.isnan(table[:, np.isnan(table).sum(axis=0).argmin()]) | (not (tag and value))
+    return Export(names, ts_ns, table, _period_s(ts_ns[is_timing]), events, date_order)
+
+
+def _by_tag(
+    tags: pl.Series, ts_ns: Array, values: Array, source: str
+) -> tuple[list[str], Array, Array]:
+    """A long export, with a row for each reading, as a column for each tag."""
+    names = tags.filter(~np.isnan(values)).unique(maintain_order=True).to_list()
+    column = tags.replace_strict(names, range(len(names)), default=-1).to_numpy()
+    times, row = np.unique(ts_ns // SECOND_NS * SECOND_NS, return_inverse=True)
+    _check_size(len(times) * len(names), source)
+    table = np.full((len(times), len(names)), np.nan)
+    order = np.argsort(ts_ns, kind="stable")
+    order = order[~np.isnan(values[order])]
+    table[row[order], column[order]] = values[order]
+    return names, times, table
+
+
+def _period_s(ts_ns: Array) -> int | None:
+    gaps = np.diff(np.unique(ts_ns))
+    return max(round(np.median(gaps) / SECOND_NS), 1) if len(gaps) > 2 else None
+
+
+def _titles(sheet: Sheet) -> list[str]:
+    return list(filter(None, sheet.header[plain(sheet.header[0]) in _ROW_NUMBERS :]))
 
 
 def _time_columns(sheet: Sheet) -> list[str]:
     date, time = sheet.find("date"), sheet.find("time")
-    if date and time:
-        return [date, time]
-    others = (title for title in sheet.header if plain(title) not in _ROW_NUMBERS)
-    return [sheet.find(*_TIME_TITLES) or next(others, "")]
+    return [date, time] if date and time else [sheet.find(*_TIME_TITLES) or _titles(sheet)[0]]
 
 
 def _note_words(

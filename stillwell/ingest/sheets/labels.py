@@ -8,27 +8,18 @@ import polars as pl
 from stillwell.core.batches import Array
 from stillwell.core.errors import StillwellError
 from stillwell.core.events import Event
-from stillwell.core.terms import SECOND_NS
+from stillwell.core.terms import DAY_S, SECOND_NS
 from stillwell.ingest.sheets.sheet import ROW, Sheet, plain
 from stillwell.ingest.sheets.times import Calendar, parse_times
 
 # The first that a table has gives its labels. None is ever a signal.
 LABEL_TITLES = (
-    *("label", "labels", "attack type", "normal/attack", "class", "ATT_FLAG", "attack flag"),
-    *(
-        "attack",
-        "is attack",
-        "attack label",
-        "anomaly",
-        "is anomaly",
-        "label_n",
-        "lable_n",
-        "lable",
-    ),
+    *("label", "labels", "attack type", "normal/attack", "ATT_FLAG", "attack flag", "attack"),
+    *("is attack", "attack label", "anomaly", "is anomaly", "label_n", "lable_n", "lable"),
 )
 # The testbed spells `nomal` in one run, and BATADAL writes -999 for an hour with no known attack.
-_NORMAL = ("normal", "nomal", "benign", "clean", "none", "no", "false", "0", "0.0", "-999", "")
-_UNNAMED = ("1", "1.0", "true", "yes")
+_NORMAL = r"^(nor?mal.*|benign|clean|ok|none|no( attack)?|false|0([.,]0*)?|-999|n/?a|nan|null|-)$"
+_UNNAMED = r"^(1([.,]0*)?|true|yes)$"
 
 
 def is_label(title: str) -> bool:
@@ -37,8 +28,12 @@ def is_label(title: str) -> bool:
 
 def attack_names(cells: pl.Series) -> pl.Series:
     """Each label in lower case, or "" for normal."""
-    names = dict.fromkeys(_NORMAL, "") | dict.fromkeys(_UNNAMED, "attack")
-    return cells.fill_null("").str.to_lowercase().replace(names)
+    return (
+        cells.fill_null("")
+        .str.to_lowercase()
+        .str.replace(_NORMAL, "")
+        .str.replace(_UNNAMED, "attack")
+    )
 
 
 def events_of_rows(ts_ns: Array, names: pl.Series) -> list[Event]:
@@ -59,7 +54,11 @@ def read_labels(path: Path, calendar: Calendar) -> list[Event]:
         return []
     rows, device = pl.concat(batches), sheet.find("device")
     both = [pl.concat([rows[one], rows[other]]) for one, other in ((start, end), (ROW, ROW))]
-    starts, ends = parse_times(both[0], both[1], str(path), calendar)[0].reshape(2, -1) / SECOND_NS
+    starts, ends = (
+        parse_times(both[0], both[1], str(path), calendar, 0)[0].reshape(2, -1) / SECOND_NS
+    )
+    is_whole_day = rows[end].str.contains(r"^\w+[-/. ]+\w+[-/., ]+\d+$").to_numpy()
+    ends += is_whole_day * (DAY_S - 1e-3)
     for at in np.flatnonzero(ends < starts)[:1].tolist():
         raise StillwellError(f"{path} row {rows[ROW][at]} ends before it starts")
     devices = rows[device].fill_null("") if device else [""] * len(rows)

@@ -1,5 +1,7 @@
 """Numbers and states as people write them."""
 
+import math
+
 import polars as pl
 
 from stillwell.core.errors import StillwellError
@@ -26,6 +28,7 @@ class Numbers:
     def of(self, cells: pl.DataFrame) -> pl.DataFrame:
         """Null where a cell is blank, or is not a number."""
         numbers = cells.cast(pl.Float64, strict=False)
+        numbers = numbers.select(pl.all().replace([math.inf, -math.inf], None))
         odd = [
             name for name in cells.columns if numbers[name].null_count() > cells[name].null_count()
         ]
@@ -41,7 +44,7 @@ class Numbers:
         cells = cells.str.replace_all(rf"[{group}\s'](\d{{3}})\b", "$1").str.replace(r"\s*%$", "")
         if self._mark == ",":
             cells = cells.str.replace(".", "?", literal=True).str.replace(",", ".", literal=True)
-        return cells.cast(pl.Float64, strict=False)
+        return cells.cast(pl.Float64, strict=False).replace([math.inf, -math.inf], None)
 
     def _find_mark(self, cells: pl.Series) -> str:
         """A mark that comes last in a number, where it could not be grouping thousands."""

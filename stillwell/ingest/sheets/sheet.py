@@ -26,7 +26,7 @@ _BATCH = 1 << 23  # characters
 _TIME_LIKE = re.compile(
     r"\d{1,4}[-/. ]\w{1,9}[-/. ]+\d{2,4}([t ,].*)?"  # 31/01/2026 14:05
     r"|[a-z]{3,9}\.? \d{1,2}, ?\d{4}.*"  # Jan 31, 2026
-    r"|\d{5,19}([.,]\d*)?",
+    r"|\d{9,19}([.,]\d*)?|\d{5}[.,]\d+",
     re.I,
 )
 
@@ -46,6 +46,8 @@ class Sheet:
     @classmethod
     def open(cls, path: Path, name: str | None = None) -> "Sheet":
         name = name or str(path)
+        if str(path) == "-" or (path.exists() and not path.is_file()):
+            raise StillwellError(f"{name} must be a plain file, not a pipe or a folder")
         with _text(path) as file:
             head = _read(file, MAX_LINE, name)
         if not head.strip():
@@ -111,8 +113,12 @@ class Sheet:
         for extra in batch.filter(pl.nth(-1).is_not_null())[ROW][:1]:
             raise StillwellError(f"{self.name} row {extra} has more cells than the header")
         batch = batch[[ROW, *filter(None, self.header)]]
-        first = self.header[0] or batch.columns[1]
-        is_header = batch[first].eq_missing(first)  # as in exports joined end to end
+        # Exports joined end to end repeat their header.
+        titles = batch.columns[1:]
+        is_header = batch[titles[0]].is_in(titles).fill_null(False)
+        for row, *cells in batch.filter(is_header).iter_rows():
+            if cells != titles:
+                raise StillwellError(f"{self.name} row {row} is a header with other columns")
         return batch.filter(
             ~is_header & pl.any_horizontal(pl.nth(range(1, batch.width)).is_not_null())
         )
@@ -154,6 +160,7 @@ def _find_header(lines: list[str], separator: str) -> tuple[list[str], int] | No
                 continue
             width = len(set(header) - {""})
             is_timed = any(_TIME_LIKE.fullmatch(cell) for cell in cells)
+            is_timed |= {"start", "end"} <= set(map(plain, header))  # labels may count from zero
             if is_timed and width >= 2 and width <= len(cells) and not any(cells[len(header) :]):
                 return header, start
             if not is_timed and len(set(cells) - {""}) >= width + (width > 2):

@@ -62,7 +62,7 @@ class NetworkSheet:
     """Yields frames that hold a packet record each. `events` fills as they are read."""
 
     def __init__(self, sheet: Sheet, calendar: Calendar) -> None:
-        self._sheet, self._calendar = sheet, calendar._replace(usual_order="dmy")
+        self._sheet, self._calendar = sheet, calendar
         self._titles = {name: sheet.find(name) or "" for name in _TITLES}
         for name in (name for name, title in self._titles.items() if not title):
             raise StillwellError(f"{sheet.name} lacks the testbed's column `{name}`")

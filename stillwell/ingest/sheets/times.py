@@ -22,6 +22,10 @@ _PATTERN = (
     r"(?:[:.](?<second>\d\d)(?:[.,](?<fraction>\d+))?)?)?"
     r"\s*(?<half>[ap]m)?\s*(?<zone>z|utc|gmt|[-+]\d\d(?::?\d\d)?)?)?$"
 )
+_COMPACT = {
+    r"^((?:19|20)\d\d)(\d\d)(\d\d)[T ]?(\d\d)(\d\d)(\d\d)(Z?)$": "${1}-${2}-${3} ${4}:${5}:${6}${7}",
+    r"^((?:19|20)\d\d)(\d\d)(\d\d)[T ]?(\d\d)(\d\d)$": "${1}-${2}-${3} ${4}:${5}",
+}
 _EARLIEST_EPOCH_S = 1e8  # 1973: a smaller number is a row count, or a spreadsheet's serial date
 
 
@@ -34,7 +38,11 @@ class Calendar(NamedTuple):
 
 
 def parse_times(
-    cells: pl.Series, rows: pl.Series, source: str, calendar: Calendar
+    cells: pl.Series,
+    rows: pl.Series,
+    source: str,
+    calendar: Calendar,
+    earliest_s: float = _EARLIEST_EPOCH_S,
 ) -> tuple[Array, str | None]:
     """Nanoseconds since 1970, and the order of the dates if that had to be worked out."""
 
@@ -42,15 +50,25 @@ def parse_times(
         for at in np.flatnonzero(is_bad)[:1].tolist():
             raise StillwellError(f"{source} row {rows[at]}: `{(cells[at] or '')[:40]}` {problem}")
 
+    for pattern, spelled_out in _COMPACT.items():
+        cells = cells.str.replace(pattern, spelled_out)
     numbers = cells.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False).to_numpy()
     is_number = np.isfinite(numbers)
     ts_ns, order = np.full(len(cells), -1), None
     if not is_number.all():
         parts = cells.str.to_lowercase().str.extract_groups(_PATTERN).struct.unnest()
-        readings = {
-            name: _moments(parts, name, calendar.timezone) for name in _orders(parts, calendar)
-        }
-        order = _likeliest(readings, ~is_number, calendar.usual_order)
+        is_dotted = (parts["mark"] == ".").any()  # nearly always with the day first
+        try:
+            readings = {
+                name: _moments(parts, name, calendar.timezone) for name in _orders(parts, calendar)
+            }
+        except pl.exceptions.ComputeError:
+            raise StillwellError(
+                f"timezone: `{calendar.timezone}` is not a name like Europe/Rome"
+            ) from None
+        order = _likeliest(
+            readings, ~is_number, calendar.usual_order or ("dmy" if is_dotted else None)
+        )
         if order is None:
             refuse(
                 ~is_number, "could have the day or the month first; set `date_order` in stream.yaml"
@@ -59,7 +77,7 @@ def parse_times(
         order = order if len(readings) > 1 else None
     # Seconds, or milli-, micro- or nanoseconds.
     seconds = numbers[is_number] / 1000.0 ** np.digitize(numbers[is_number], [1e11, 1e14, 1e17])
-    is_epoch = (seconds >= _EARLIEST_EPOCH_S) & (seconds < LAST_SECOND)
+    is_epoch = (seconds >= earliest_s) & (seconds < LAST_SECOND)
     ts_ns[is_number] = np.rint(np.where(is_epoch, seconds, -1) * 1e6).astype(np.int64) * 1000
     refuse(ts_ns < 0, "is not a time; write it like 2026-01-31 14:05:00")
     return ts_ns, order
@@ -69,22 +87,27 @@ def _orders(parts: pl.DataFrame, calendar: Calendar) -> list[str]:
     """The orders that dates which do not speak for themselves could be in."""
     if calendar.date_order:
         return [calendar.date_order]
-    is_open = (parts["a"] + parts["mark"] + parts["b"]).str.contains(r"^\d\d?[-/ ]\d+$")
-    return ["dmy", "mdy"] if is_open.any() else ["dmy"]
+    date = parts["a"] + parts["mark"] + parts["b"] + parts["mark"] + parts["c"]
+    patterns = {"dmy": "", "mdy": r"^\d\d?[-/. ]\d", "ymd": r"^\d\d-\d\d?-\d\d?$"}
+    return [
+        order
+        for order, pattern in patterns.items()
+        if not pattern or date.str.contains(pattern).any()
+    ]
 
 
 def _likeliest(readings: dict[str, Array], is_dated: Array, usual: str | None) -> str | None:
-    """The order in which more dates exist, or the one in which midnight makes no leap."""
-    (first, times), *others = sorted(
-        readings.items(), key=lambda item: np.count_nonzero(item[1] < 0)
-    )
-    for second, rival in others:
-        if (rival[is_dated] >= 0).all() and (rival != times).any():
-            leaps = [np.diff(np.sort(one[is_dated])).max(initial=0) for one in (times, rival)]
-            if min(leaps) < DAY_S * SECOND_NS <= max(leaps):
-                return first if leaps[0] < leaps[1] else second
-            return usual if usual in readings else None
-    return first
+    """The order in which most dates exist, or the one in which midnight makes no leap."""
+    flaws = {order: np.count_nonzero(times[is_dated] < 0) for order, times in readings.items()}
+    orders = [order for order in readings if flaws[order] == min(flaws.values())]
+    if flaws[orders[0]] or all((readings[order] == readings[orders[0]]).all() for order in orders):
+        return orders[0]
+    steady = [
+        order
+        for order in orders
+        if np.diff(np.sort(readings[order][is_dated])).max(initial=0) < DAY_S * SECOND_NS
+    ]
+    return steady[0] if len(steady) == 1 else usual if usual in orders else None
 
 
 def _moments(parts: pl.DataFrame, order: str, timezone: str) -> Array:
