@@ -215,6 +215,6 @@ def test_a_set_point_at_the_wrong_time_of_day_with_labels_and_settings(cli):
 
     later = fortnight(4)
     later["Target"][96 + 50 : 96 + 66], later["Spare"][:] = 3.5, 7
-    (found,) = incidents(cli, later, period_s=900, model="own")
+    (found,) = incidents(cli, later, "--detectors", "global", period_s=900, model="own")
     assert (told(found, "device"), told(found, "observed")) == ("Schedule", "Target read 3.5")
     assert told(found, "expected").startswith("2.5, given the time of day")

@@ -62,7 +62,7 @@ def test_settings_name_and_type_a_register():
     setting = SignalSetting(name="Dose", address=0, type="float32", kind="analogue", **place)
     found = survey(words(np.full(READS, 2.5), ">f4"), settings=[setting])
     assert (found.names, found.readings.last[0].tolist()) == (["Dose"], [2.5])
-    with pytest.raises(StillwellError, match="holding register 9 of .* is not in the input"):
+    with pytest.raises(StillwellError, match="unit 1 is in the settings, but is not in the input"):
         survey(words(WAVE, ">u2"), settings=[SignalSetting(address=9, **place)])
 
 

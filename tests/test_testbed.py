@@ -96,7 +96,7 @@ def test_packets_and_their_physical_table_are_judged_together_or_apart(cli):
     cli("learn clean.csv physical.csv -o model")
     network_csv(
         "net.csv",
-        next(attacks.inject([plant(200)], [attacks.port_scan(scene(30))])),
+        next(attacks.inject([plant(200, seed=1)], [attacks.port_scan(scene(30))])),
         2,
         range(30, 41),
     )

@@ -23,7 +23,7 @@ _PATTERN = (
     r"\s*(?<half>[ap]m)?\s*(?<zone>z|utc|gmt|[-+]\d\d(?::?\d\d)?)?)?$"
 )
 _COMPACT = {
-    r"^((?:19|20)\d\d)(\d\d)(\d\d)[T ]?(\d\d)(\d\d)(\d\d)(Z?)$": "${1}-${2}-${3} ${4}:${5}:${6}${7}",
+    r"^((?:19|20)\d\d)(\d\d)(\d\d)[T ]?(\d\d)(\d\d)(\d\dZ?)$": "${1}-${2}-${3} ${4}:${5}:${6}",
     r"^((?:19|20)\d\d)(\d\d)(\d\d)[T ]?(\d\d)(\d\d)$": "${1}-${2}-${3} ${4}:${5}",
 }
 _EARLIEST_EPOCH_S = 1e8  # 1973: a smaller number is a row count, or a spreadsheet's serial date
