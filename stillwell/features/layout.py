@@ -9,13 +9,14 @@ from stillwell.core.batches import Array, record
 #   is_driven     its values mostly come as writes, which then count as readings
 #   ...gap_s      the short and the long end of the usual time between two readings
 #   resolution    the least difference between two of its values
+#   floor...      the same, where it has lain at them as against a stop; else infinite
 #   tick, grain   its values are multiples of `grain` ticks; a tick is a power of ten
 #   coarsest      the most ticks that it could be rounded to and still say anything
 #   reach         the largest step from one reading to the next
 #   lowest...     the extremes of its values
 TRAITS = record(
     i8="kind owner is_driven grain coarsest",
-    f8="short_gap_s long_gap_s resolution tick reach lowest highest",
+    f8="short_gap_s long_gap_s resolution tick reach lowest highest floor ceiling",
 )
 
 

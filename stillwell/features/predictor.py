@@ -17,12 +17,12 @@ from stillwell.features.history import AGE, BLUR, N_VIEWS, NOW, STEP, SWING
 #   is_informed      it draws on the best of the other signals
 #   is_spare         it stands in only when the input lacks a signal that the others need
 #   is_straight      it is a single line, and does not look at the signal's own past
-#   lowest, highest  the signal may rest at these, or at zero, for as long as it likes
-#   reach            the signal's largest clean step
+#   floor, ceiling   the signal may rest at these, or at zero, for as long as it likes
+#   reach            the largest step that is usual for the signal
 #   slack            a state is right if it is this near: half a step
 EXPERT = record(
     i8="signal is_step is_spare is_informed is_straight root n_nodes",
-    f8="lowest highest reach slack",
+    f8="floor ceiling reach slack",
 )
 # A branch leads to the next node if its column is at most its threshold, else `skip` nodes on.
 # A leaf has no column. `stillness` is how often the signal did not move in a node.
@@ -118,11 +118,11 @@ def _predict(model: Predictors, chosen: Array, views: Array, out: Errors) -> Non
                 outside = max(term.low - value, value - term.high, 0.0)
                 slack += abs(term.weight) * (_blur(views, term.column, window) + outside)
             now = views[own + NOW, window]
-            room = min(now - expert.lowest, expert.highest - now)
+            room = min(now - expert.floor, expert.ceiling - now)
             if np.isnan(residual):
                 continue
             if expert.is_step and room >= 0:  # an empty tank falls no further, whatever flows out
-                residual = min(max(residual, now - expert.highest), now - expert.lowest)
+                residual = min(max(residual, now - expert.ceiling), now - expert.floor)
             out.residual[row, window], out.spread[row, window] = residual, node.spread
             out.z[row, window] = np.sign(residual) * max(abs(residual) - slack, 0.0) / node.spread
             out.size[row, window] = expert.is_step * max(swing - slack, 0.0) / node.spread

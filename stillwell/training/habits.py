@@ -10,7 +10,8 @@ from stillwell.detectors.replay import Noisy, Repeats
 from stillwell.features.extractor import Features
 
 MIN_SPELLS = 8
-MIN_WIDTH, REGULAR_WIDTH = 0.1, 0.25  # of a spell's length, on a log scale
+DOUBT = 32  # spells: with only this many, their spread is taken to be twice what they showed
+MIN_WIDTH, REGULAR_WIDTH = 0.1, 0.2  # of a spell's length, on a log scale
 CONSTANT_DAYS = 3  # less cannot show that first changes come under once a day
 MIN_WRITES = 5
 REPLAY_NATS, MIN_NOISE_NATS, MIN_NOISY_READINGS = 64, 1.25, 100
@@ -28,8 +29,11 @@ def fit_spells(features: Features) -> Spells:
         for level in levels if len(levels) == 2 else ():
             whole = lengths[is_over & (values == level) & (lengths > BLIP)]
             if len(whole) >= MIN_SPELLS:
-                width = max(np.log(whole).std(), MIN_WIDTH) * (1 + MIN_SPELLS / len(whole))
-                shortest = whole.min() * (width < REGULAR_WIDTH)
+                spread = max(np.log(whole).std(), MIN_WIDTH)
+                width, shortest = (
+                    spread * (1 + DOUBT / len(whole)),
+                    whole.min() * (spread < REGULAR_WIDTH),
+                )
                 spells.append((signal, level, shortest, lengths[values == level].max(), width))
     return Spells(np.array(spells, SPELL), np.array(constants, CONSTANT))
 

@@ -26,6 +26,7 @@ ACCURACY = 1e-3  # of its reading: no instrument is trusted to be better
 OFFSET = 5e-3  # of its span: nor to come to rest at quite the same value every day
 RIPPLE = 0.05  # of its usual step: nor to be quite still there
 SMOOTH, LEVEL_BLUR = 0.1, 0.02  # a level's step, and what its own height tells, against its span
+REACH_MARGIN = 1.5
 EXACTNESS = 0.03  # of a state's step: its spread where it was never wrong
 
 _VIEWS_OF = {
@@ -266,9 +267,9 @@ def assemble(experts: Sequence[tuple[Brief, Tree | None]], traits: Array) -> Pre
         tree = grown or mute
         own = traits[brief.signal]
         limits = (
-            own["lowest"],
-            own["highest"],
-            own["reach"],
+            own["floor"],
+            own["ceiling"],
+            REACH_MARGIN * own["reach"],
             own["resolution"] / 2 * (own["kind"] == STATE),
         )
         is_informed = not brief.is_spare and (brief.columns // N_VIEWS != brief.signal).any()

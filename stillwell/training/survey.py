@@ -99,6 +99,12 @@ def _describe(readings: Readings, traits: Record) -> None:
         traits["short_gap_s"], traits["long_gap_s"] = np.quantile(gaps, (0.1, 0.9))
     levels, steps = np.unique(np.append(values, [0] * (not len(values)))), np.diff(values)
     traits["lowest"], traits["highest"] = levels[[0, -1]]
+    stays = values[1:][steps == 0]
+    is_stop = [
+        level == 0 or np.count_nonzero(stays == level) >= LIVELY_CHANGES
+        for level in levels[[0, -1]]
+    ]
+    traits["floor"], traits["ceiling"] = np.where(is_stop, levels[[0, -1]], (-np.inf, np.inf))
     traits["kind"] = _kind(levels, steps[steps != 0])
     traits["reach"] = (steps if traits["kind"] == COUNTER else abs(steps)).max(initial=0)
     magnitude = int(np.floor(np.log10(max(abs(levels).max() or 1, _SMALLEST))))
