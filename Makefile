@@ -17,6 +17,8 @@ lint: .venv/installed
 
 benchmark: .venv/installed
 	$(BIN)/python benchmarks/replay.py
+	$(BIN)/python benchmarks/simulated.py
+	$(BIN)/python benchmarks/public.py
 
 check-install: .venv/installed
 	.ci/check-install

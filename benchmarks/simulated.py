@@ -5,19 +5,21 @@ python benchmarks/simulated.py [--seed N] [--clean-days N] [--work DIR]
 
 import argparse
 import tempfile
+from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
 from harness import Report, detector_table
 
+from stillwell.core.batches import Frames
 from stillwell.core.events import Event
 from stillwell.core.model import Model
 from stillwell.core.terms import DAY_S, SECOND_NS
 from stillwell.ingest.decoder import Decoder
 from stillwell.lab.attacks import Scene, inject, man_in_the_middle
 from stillwell.lab.plant import HMI, PLCS, POINTS, START_S, Plant
-from stillwell.lab.process import TANKS, WASH_RATE
+from stillwell.lab.process import TANKS, TRANSFERS, WASH_RATE
 from stillwell.lab.sabotage import Sabotage
 from stillwell.lab.story import INTRUDER
 from stillwell.sensor.pipeline import Sensor
@@ -37,7 +39,8 @@ STEALTHY = (
 )
 PHYSICAL, MITM = ("leak", "stuck pump"), "man in the middle"
 ANALOGUE = (*TANKS, "Flow_sensor_4", "Filter_drop")
-PUMPS = [name for name in POINTS if name.startswith("Pump")]
+ACTUATORS = [name for transfer in TRANSFERS for name in transfer.actuators]
+PUMPS = [name for name in ACTUATORS if name.startswith("Pump")]
 
 
 def plant(seed: int, day: int, script: tuple[Sabotage, ...] = ()) -> Plant:
@@ -47,15 +50,15 @@ def plant(seed: int, day: int, script: tuple[Sabotage, ...] = ()) -> Plant:
 def draw(kind: str, start_s: int, random: np.random.Generator) -> Sabotage:
     size = random.choice([-1, 1]) * random.uniform(40, 300)
     point, amount = {
-        "forged state": (random.choice(PUMPS), 0),
+        "forged state": (random.choice(ACTUATORS), 0),
         "stuck pump": (random.choice(PUMPS), 0),
         "leak": (random.choice(TANKS), random.uniform(1, 6)),
         "trusted write": ("Wash_rate", WASH_RATE),
     }.get(kind, (random.choice(ANALOGUE), size))
-    return Sabotage(kind, str(point), start_s, int(random.integers(60, 240)), amount)
+    return Sabotage(kind, str(point), start_s, int(random.integers(60, 240)), float(amount))
 
 
-def score(folder: Path, frames, events) -> dict:
+def score(folder: Path, frames: Iterable[Frames], events: Callable[[], list[Event]]) -> dict:
     """`events` is called once the frames have been made."""
     sensor = Sensor(Model.load(folder))
     run = Run(sensor.run(frames), sensor.judge.detectors, 1, Settings().incident_quiet_s)
