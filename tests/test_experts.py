@@ -105,4 +105,4 @@ def test_the_search_spends_the_budget_where_attacks_are_caught():
     assert loose.thresholds["local.sequence"] < loose.thresholds["global.state"] - 5
     assert loose.missed_share < strict.missed_share
     flagged = (clean > np.array(list(loose.thresholds.values()))[:, None]).any(axis=0)
-    assert 0.003 < flagged.mean() <= 0.005
+    assert 0.006 < flagged.mean() <= 0.01

@@ -16,14 +16,15 @@ from stillwell.detectors.combine import DETECTORS
 from stillwell.detectors.contract import Scores
 from stillwell.detectors.strain import MEASURES
 
-AIM = 0.5  # of the budget, and of the cap on flagged windows
+AIM = 0.5  # of the budget
 MAX_WINDOW_RATE = 0.01
 BLOCK_S = 16  # neighbouring windows score alike, and would be one incident
 LADDER = 2.0 ** np.arange(-8, 9)  # times the budget that `learn` was given
 # What the search shares out. The rest is spread evenly: no injector knows every attack.
-PORTIONS, FREE_SHARE = 12, 0.6
+PORTIONS, FREE_SHARE = 12, 0.3
 DELAY_WEIGHT = 0.5  # an attack caught at its very end, against one missed
-MIN_EXCEEDANCES, CONFIRMED_FLOOR = 3, 0.6
+MIN_EXCEEDANCES, AMPLE_EXCEEDANCES = 3, 30  # for one measure, and for all together
+CONFIRMED_FLOOR = 0.6
 # An expert that a fold surprised by more than this gets wider units in the final model. That was
 # new behaviour and not noise, and should not deafen all the other experts too.
 CEILING = 1.5
@@ -73,7 +74,7 @@ def trade_off(evidence: Evidence, budgets: Iterable[float], window_s: int) -> li
     starts = np.arange(0, windows, max(BLOCK_S // window_s, 1))
     blocks, points = np.maximum.reduceat(evidence.clean, starts, axis=1), []
     for budget in budgets:
-        allowed = AIM * min(budget * windows * window_s / DAY_S, MAX_WINDOW_RATE * len(starts))
+        allowed = min(AIM * budget * windows * window_s / DAY_S, MAX_WINDOW_RATE * len(starts))
         points.append(_point(evidence, budget, _fill(evidence, blocks, allowed)))
     return points
 
@@ -96,7 +97,7 @@ def _search(evidence: Evidence, ranked: Array, allowed: float) -> Array:
     shares = even + FREE_SHARE * allowed * np.arange(PORTIONS + 1) / PORTIONS
     options = np.array(
         [
-            [_threshold(peaks, one, measure) for one in shares]
+            [_threshold(peaks, one, measure, allowed >= AMPLE_EXCEEDANCES) for one in shares]
             for peaks, measure in zip(ranked, FLOORS, strict=True)
         ]
     )
@@ -121,11 +122,11 @@ def _search(evidence: Evidence, ranked: Array, allowed: float) -> Array:
         portions = best
 
 
-def _threshold(ranked: Array, allowed: float, measure: str) -> float:
+def _threshold(ranked: Array, allowed: float, measure: str, is_ample: bool) -> float:
     """A floor stands in for data that is lacking, so it gives way where there is enough."""
-    floor, is_confirmed = FLOORS[measure], allowed >= MIN_EXCEEDANCES
+    floor, is_confirmed = FLOORS[measure], is_ample or allowed >= MIN_EXCEEDANCES
     if is_confirmed:
-        return max(tail_quantile(ranked, allowed), floor * CONFIRMED_FLOOR)
+        return max(tail_quantile(ranked, max(allowed, MIN_EXCEEDANCES)), floor * CONFIRMED_FLOOR)
     return float(
         np.clip(tail_quantile(ranked, allowed), floor, CEILING if measure in MEASURES else np.inf)
     )

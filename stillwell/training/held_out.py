@@ -26,8 +26,8 @@ from stillwell.training.fitting import Study
 from stillwell.training.survey import ranged
 from stillwell.training.trials import Stage, Trial
 
-STRENGTHS = (0.03, 0.1, 0.3)  # of a signal's span; a drill uses others
-TRIALS_OF_KIND, NETWORK_TRIALS = 8, 20
+STRENGTHS = (0.01, 0.03, 0.1)  # of a signal's span; a drill uses others
+TRIALS_OF_KIND, NETWORK_TRIALS = 16, 20
 MAX_STAGE_WINDOWS = 8192
 
 

@@ -27,6 +27,7 @@ OFFSET = 5e-3  # of its span: nor to come to rest at quite the same value every 
 RIPPLE = 0.05  # of its usual step: nor to be quite still there
 SMOOTH, LEVEL_BLUR = 0.1, 0.02  # a level's step, and what its own height tells, against its span
 REACH_MARGIN = 1.5
+SEASONED = 0.2  # the share of those two that is kept once a week has shown how days differ
 EXACTNESS = 0.03  # of a state's step: its spread where it was never wrong
 
 _VIEWS_OF = {
@@ -71,7 +72,7 @@ class Planner:
         self._has_clock = views.shape[1] * layout.window_s >= CLOCK_DAYS * DAY_S
         self._noise = np.ones((self._clock + 1, N_VIEWS))
         self._floors = np.ones((self._clock, 2))  # the least spread of a value, and of a step
-        self._level_noise = np.zeros(self._clock)
+        self._level_noise = np.zeros(self._clock + 1)
         self._crossings = np.append(np.zeros(self._clock), np.inf)
         for signal in kin.lively:
             self._survey(signal)
@@ -87,9 +88,10 @@ class Planner:
             error = max(self._noise[signal, NOW], ACCURACY * np.sqrt(np.mean(values**2)))
             self._noise[signal, [NOW, BEFORE]] = error
             steps = centred(self._views[None, signal * N_VIEWS + STEP])
+            doubt = SEASONED if self._has_clock else 1
             self._floors[signal] = (
-                max(error, OFFSET * np.ptp(values)),
-                max(traits["resolution"] / 2, RIPPLE * steps.std()),
+                max(error, doubt * OFFSET * np.ptp(values)),
+                max(traits["resolution"] / 2, doubt * RIPPLE * steps.std()),
             )
             # A level that rested at one height does not spring back to it.
             self._level_noise[signal] = (
@@ -180,14 +182,16 @@ class Planner:
     ) -> Iterator[tuple[Brief, Tree]]:
         """Experts with one relative each, for an export that has few of the learned columns."""
         for relative in relatives[:most]:
-            columns = np.concatenate([alone[0].columns, self._columns(relative, alone[0].is_step)])
+            columns = np.concatenate([alone[0].columns, self._columns(relative, alone[0])])
             expert = self._fitted(alone[0]._replace(columns=columns, is_spare=True))
             if expert and alone[1].loss - expert[1].loss >= min_nats:
                 yield expert
 
-    def _columns(self, signal: int, is_step: bool) -> Array:
+    def _columns(self, signal: int, brief: Brief) -> Array:
         views = (NOW,) if signal == self._clock else _VIEWS_OF[self._kinds[signal]]
-        if not (is_step or self._recurs(signal) or self._kinds[signal] == STATE):
+        # Where the other levels usually stand while a pump runs is habit, and not law.
+        is_habit = self._kinds[brief.signal] == STATE and self._level_noise[signal] > 0
+        if is_habit or not (brief.is_step or self._recurs(signal) or self._kinds[signal] == STATE):
             views = tuple(view for view in views if view not in (NOW, BEFORE))
         return signal * N_VIEWS + np.array(views, np.int64)
 
@@ -195,7 +199,7 @@ class Planner:
         """Add the relatives that a straight line would take, then those most like the signal."""
         target = _target(brief)
         columns = np.concatenate(
-            [brief.columns, *(self._columns(one, brief.is_step) for one in relatives), [target]]
+            [brief.columns, *(self._columns(one, brief) for one in relatives), [target]]
         )
         windows = spread_out(self._read(brief, self._views), self._effort.rows // 4)
         table = centred(self._views[columns[:, None], windows])
@@ -205,7 +209,7 @@ class Planner:
         taken = [signal for signal in dict.fromkeys(taken) if signal != brief.signal]
         clock = [self._clock] * (self._clock in relatives)
         pool = list(dict.fromkeys([*taken[: self._effort.pool - 2], *clock, *relatives]))
-        added = (self._columns(one, brief.is_step) for one in pool[: self._effort.pool])
+        added = (self._columns(one, brief) for one in pool[: self._effort.pool])
         return brief._replace(columns=np.concatenate([brief.columns, *added]))
 
     def _read(self, brief: Brief, views: Array) -> Array:
