@@ -20,7 +20,7 @@ MIN_TREE_NATS = 0.25  # what regimes must add to a straight balance
 MIN_RELATION_NATS = 0.5  # what other signals must tell of a value, for it to be held to them
 LAGS, MAX_UNEXPLAINED = (1, 8), 0.3  # readings; and the share of changes over them left unexplained
 MIN_SPARE_NATS = 0.05
-MAX_SPARES = 600
+MAX_SPARES = 1600
 CLOCK_DAYS = 7  # of data, before a state is expected to follow the time of day
 ACCURACY = 1e-3  # of its reading: no instrument is trusted to be better
 OFFSET = 5e-3  # of its span: nor to come to rest at quite the same value every day
@@ -231,7 +231,7 @@ class Planner:
 
     def fit(self, brief: Brief, views: Array) -> Tree | None:
         windows = spread_out(
-            self._read(brief, views), self._effort.rows // (1 + 3 * brief.is_spare)
+            self._read(brief, views), self._effort.rows // (1 + 7 * brief.is_spare)
         )
         columns = brief.columns
         inputs = views[columns[:, None], windows]
