@@ -222,6 +222,8 @@ class Planner:
         """A value's regimes are easily mistaken for a few cycles' coincidences."""
         if brief.is_step:
             return 0 if brief.is_straight else self._effort.depth
+        if self._level_noise[brief.signal]:  # a level is the sum of its past, whatever the regime
+            return 0
         has_clock = self._clock in brief.columns // N_VIEWS
         return int(max(np.log2(self._crossings[brief.signal] / (2 * MIN_CROSSINGS)), 3 * has_clock))
 
