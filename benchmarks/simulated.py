@@ -121,7 +121,7 @@ def learn_a_day(folder: Path, seed: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=300, help="the first of five that are used")
+    parser.add_argument("--seed", type=int, default=400, help="the first of five that are used")
     parser.add_argument("--clean-days", type=int, default=7)
     parser.add_argument("--work", type=Path, help="keep the model here, and reuse it")
     options, report = parser.parse_args(), Report()

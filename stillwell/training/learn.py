@@ -41,7 +41,10 @@ def learn(
             folds.append(HeldOut(study, fold, study.fit(predictors[fold], units, without=fold)))
             evidence.append(folds[fold].evidence())
         on_step("Fitting on everything")
-        model = study.fit(study.fit_predictors(), fit_units(records, predictors[0]))
+        final = study.fit_predictors()
+        # Its trees are not those of the folds, and may err in other places even on their own data.
+        own = keep_record(final, study.views[0], study.extractor())
+        model = study.fit(final, fit_units([*records, own], final))
         model.curve = calibration.trade_off(
             Evidence.join(evidence), budget * calibration.LADDER, window_s
         )

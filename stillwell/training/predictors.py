@@ -15,13 +15,12 @@ from stillwell.training.relatives import Kin, centred, spread_out
 from stillwell.training.trees import MIN_LEAF, Sample, Tree, grow
 
 MIN_CROSSINGS = 8  # of its mean: any two signals that only trend look related
-AMPLE_CROSSINGS = 200  # before a signal is also held to its more distant relatives
 MIN_TREE_NATS = 0.25  # what regimes must add to a straight balance
 MIN_RELATION_NATS = 0.5  # what other signals must tell of a value, for it to be held to them
 LAGS, MAX_UNEXPLAINED = (1, 8), 0.3  # readings; and the share of changes over them left unexplained
 MIN_SPARE_NATS = 0.05
 MAX_SPARES = 1600
-CLOCK_DAYS = 7  # of data, before a state is expected to follow the time of day
+SEASONED_DAYS = 7  # of data, before the time of day or a distant relative is trusted
 ACCURACY = 1e-3  # of its reading: no instrument is trusted to be better
 OFFSET = 5e-3  # of its span: nor to come to rest at quite the same value every day
 RIPPLE = 0.05  # of its usual step: nor to be quite still there
@@ -69,7 +68,7 @@ class Planner:
         self._effort = next(e for most, e in _EFFORTS.items() if len(kin.lively) <= most)
         self._clock = len(layout.signals)
         self._kinds = np.append(layout.traits["kind"], ANALOGUE)
-        self._has_clock = views.shape[1] * layout.window_s >= CLOCK_DAYS * DAY_S
+        self._is_seasoned = views.shape[1] * layout.window_s >= SEASONED_DAYS * DAY_S
         self._noise = np.ones((self._clock + 1, N_VIEWS))
         self._floors = np.ones((self._clock, 2))  # the least spread of a value, and of a step
         self._level_noise = np.zeros(self._clock + 1)
@@ -88,7 +87,7 @@ class Planner:
             error = max(self._noise[signal, NOW], ACCURACY * np.sqrt(np.mean(values**2)))
             self._noise[signal, [NOW, BEFORE]] = error
             steps = centred(self._views[None, signal * N_VIEWS + STEP])
-            doubt = SEASONED if self._has_clock else 1
+            doubt = SEASONED if self._is_seasoned else 1
             self._floors[signal] = (
                 max(error, doubt * OFFSET * np.ptp(values)),
                 max(traits["resolution"] / 2, doubt * RIPPLE * steps.std()),
@@ -144,11 +143,11 @@ class Planner:
         alone = self._fitted(Brief(signal, False, np.zeros(0, np.int64)))
         if not alone:
             return
-        if self._has_clock and self._kinds[signal] == STATE:
+        if self._is_seasoned and self._kinds[signal] == STATE:
             relatives = np.append(relatives, self._clock)
         left = relatives
         # The second does without the first's closest witnesses, which an attacker may forge too.
-        is_ample = self._crossings[signal] >= AMPLE_CROSSINGS and self._kinds[signal] != STATE
+        is_ample = self._is_seasoned and self._kinds[signal] != STATE
         for _ in range(1 + int(self._effort.is_thorough and is_ample)):
             expert = self._fitted(self._with_best(alone[0], left))
             if not expert or alone[1].loss - expert[1].loss < MIN_RELATION_NATS:
