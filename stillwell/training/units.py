@@ -42,7 +42,7 @@ def keep_record(predictors: Predictors, windows: Windows, extractor: Extractor) 
 
 
 def fit_units(records: Sequence[Record], predictors: Predictors) -> Units:
-    """From the records of several stretches. The worst may hold something that happened only once."""
+    """From several records. The worst may hold something that happened only once."""
     highest, squares, count = np.array(records).swapaxes(0, 1)
     typical = SPREADS * np.sort(np.sqrt(squares / np.maximum(count, 1)), axis=0)[-2]
     typical[:, [UNREST, STILL]] = 0
