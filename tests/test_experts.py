@@ -97,10 +97,11 @@ def test_the_tail_is_extrapolated_or_read_off(allowed):
 def test_the_search_spends_the_budget_where_attacks_are_caught():
     random, names = np.random.default_rng(0), list(FLOORS)
     useful, idle = names.index("local.sequence"), names.index("global.state")
-    clean, attacks = np.zeros((len(names), 50_000)), np.zeros((200, len(names), MOMENTS))
+    clean, attacks = np.zeros((len(names), 50_000)), np.zeros((2000, len(names), MOMENTS))
     clean[[useful, idle]] = 10 * random.exponential(size=(2, 50_000))
-    attacks[:, useful] = random.uniform(40, 100, (200, 1))
-    evidence = Evidence(clean, attacks, np.ones(200), clean[:, :0])
+    # So many that every portion of the budget catches one more: the search looks one portion ahead.
+    attacks[:, useful] = random.uniform(40, 100, (2000, 1))
+    evidence = Evidence(clean, attacks, np.ones(2000), clean[:, :0])
     strict, loose = trade_off(evidence, [0.01, 10], window_s=3600)
     assert loose.thresholds["local.sequence"] < loose.thresholds["global.state"] - 5
     assert loose.missed_share < strict.missed_share
