@@ -26,8 +26,9 @@ class Inputs:
         self.export: Export | None = None
         self._network: list[NetworkSheet] = []
         head = read_head(sys.stdin.buffer.fileno()) if STDIN in paths else b""
-        tables = {found: str(found) for path in paths for found in _tables_in(path)}
-        captures = [path for path in paths if not _tables_in(path)]
+        held = {path: _tables_in(path) for path in paths}
+        tables = {table: str(table) for found in held.values() for table in found}
+        captures = [path for path in paths if not held[path]]
         if head and not has_capture_magic(head):
             captures.remove(STDIN)
             self._spool = tempfile.NamedTemporaryFile(prefix="stillwell.")  # noqa: SIM115

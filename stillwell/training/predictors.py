@@ -24,9 +24,9 @@ SEASONED_DAYS = 7  # of data, before the time of day or a distant relative is tr
 ACCURACY = 1e-3  # of its reading: no instrument is trusted to be better
 OFFSET = 5e-3  # of its span: nor to come to rest at quite the same value every day
 RIPPLE = 0.05  # of its usual step: nor to be quite still there
+SEASONED = 0.2  # the share of those two that is kept once a week has shown how days differ
 SMOOTH, LEVEL_BLUR = 0.1, 0.02  # a level's step, and what its own height tells, against its span
 REACH_MARGIN = 1.5
-SEASONED = 0.2  # the share of those two that is kept once a week has shown how days differ
 EXACTNESS = 0.03  # of a state's step: its spread where it was never wrong
 
 _VIEWS_OF = {
