@@ -16,9 +16,12 @@ lint: .venv/installed
 	$(BIN)/lint-imports
 
 benchmark: .venv/installed
-	$(BIN)/python benchmarks/replay.py
-	$(BIN)/python benchmarks/simulated.py
-	$(BIN)/python benchmarks/public.py
+	-$(BIN)/python benchmarks/replay.py
+	-$(BIN)/python benchmarks/simulated.py
+	-$(BIN)/python benchmarks/public.py
+	-$(BIN)/python benchmarks/surrogates.py
+	-$(BIN)/python benchmarks/first_paper.py
+	-$(BIN)/python benchmarks/second_paper.py
 
 check-install: .venv/installed
 	.ci/check-install

@@ -14,7 +14,24 @@ false_incidents_per_day: 1
 # the labelled attacks that `learn` was given.
 operating_point: budget
 
-# The same seed and the same capture give the same model.
+# The classifier that `learn` fits: `compact`, a small XGBoost, or one of the first paper's three
+# with its settings: `xgboost`, `mlp` or `bagging`.
+classifier: compact
+
+# `mixture` follows that classifier closely. `aml` and `apcml` are the published method with either
+# of its decision rules; it pools the paper's three classifiers, and is far less accurate.
+surrogate: mixture
+
+# How the surrogate evolves. The paper's scale, for a GPU, is 200000, 10000 and 5 seeds.
+evolution:
+  population: 1000  # for each class and seed
+  selection: 250
+  seeds: 1
+  generations: 20
+  components: 16  # of each class's mixture
+  device: auto  # cuda where there is a GPU, else cpu
+
+# The same seed and the same capture give the same model on the same kind of device.
 seed: 0
 
 # An incident ends once nothing has flagged it for this long.

@@ -49,7 +49,7 @@ class Report:
 
     def figure(self, name: str, value: str, target: str = "", is_met: bool = True) -> None:
         verdict = f"{'met' if is_met else 'MISSED'}: {target}" if target else ""
-        print(f"{name:<52}{value:<26}{verdict}", flush=True)
+        print(f"{name:<52}{value:<30}{verdict}", flush=True)
         self._missed += not is_met
 
     def finish(self) -> None:

@@ -13,6 +13,7 @@ from stillwell.core.model import Model
 from stillwell.lab import story
 from stillwell.lab.attacks import inject, one_write
 from stillwell.sensor.settings import Settings
+from stillwell.surrogates.marginals import Marginals
 
 WRITE = "Write from a host that never wrote"
 
@@ -68,6 +69,28 @@ def test_detect_reads_a_pipe_and_needs_no_training_library(cli):
     )
     assert done.returncode == 2
     assert "`train` extra" in done.stderr
+
+
+def test_rules_and_the_surrogate_need_no_onnx_runtime(cli):
+    blocked = "import sys; sys.modules['onnxruntime'] = None"
+    command = [sys.executable, "-c", f"{blocked}; from stillwell.cli.main import main; main()"]
+    arguments = ["detect", "attack.pcap", "-m", "model", "--detectors", "rules,surrogate"]
+    done = subprocess.run([*command, *arguments], capture_output=True, check=True)
+    assert notable(done.stdout) == [WRITE]
+    assert b'["rules", "surrogate"]' in done.stdout
+
+
+def test_the_published_models_are_chosen_in_stream_yaml(cli):
+    save(Path("clean.pcap"), [plant(70, seed=1)])
+    Path("stream.yaml").write_text(
+        "classifier: bagging\nsurrogate: aml\n"
+        "evolution: {population: 20, selection: 5, generations: 2}"
+    )
+    cli("learn clean.pcap -o published -c stream.yaml")
+    assert Model.load(Path("published")).has(Marginals)
+    assert "Traffic like a rogue write" in notable(
+        cli("detect attack.pcap -m published --detectors classifier,surrogate").out
+    )
 
 
 @pytest.mark.parametrize(

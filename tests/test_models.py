@@ -5,18 +5,12 @@ from itertools import product
 import numpy as np
 import pytest
 import torch
-import xgboost
 
 from stillwell.detectors import chain
-from stillwell.detectors.classifier import load_classifier
 from stillwell.detectors.gru import HIDDEN
 from stillwell.detectors.runtime import load_graph
-from stillwell.features.rows import CLASSES, COLUMNS
-from stillwell.surrogates.eda import Evolution, evolve
-from stillwell.training import classifier, gru
+from stillwell.training import gru
 from stillwell.training.crf import Cases, fit_structure, fit_weights
-
-SIZES = list(COLUMNS.values())
 
 
 @pytest.mark.parametrize("length", [1, 2, 6])
@@ -60,51 +54,3 @@ def test_each_gru_learns_its_own_device_and_exports_faithfully():
     np.testing.assert_allclose(odds, logits[:, :, 0].log_softmax(-1), atol=1e-3)
     np.testing.assert_allclose(last, torch_last, atol=1e-3)
     np.testing.assert_equal(odds.argmax(-1)[:, 10:], symbols[11:].T)
-
-
-@pytest.fixture(scope="module")
-def labelled():
-    random = np.random.default_rng(0)
-    prototypes = random.integers(SIZES, size=(3 * len(CLASSES), len(SIZES)))
-    chosen, noise = (
-        random.integers(len(prototypes), size=3000),
-        random.integers(SIZES, size=(3000, len(SIZES))),
-    )
-    rows = np.where(random.random(noise.shape) < 0.1, noise, prototypes[chosen])
-    trees = classifier.fit_trees(
-        rows[:2000], chosen[:2000] % len(CLASSES), np.ones(2000), len(CLASSES), 0
-    )
-    return rows, trees, load_classifier(classifier.export(trees))
-
-
-def test_the_exported_classifier_agrees_with_xgboost(labelled):
-    rows, trees, classify = labelled
-    np.testing.assert_allclose(classify(rows), trees.predict(xgboost.DMatrix(rows)), atol=1e-4)
-
-
-def test_the_surrogate_follows_the_classifier_and_knows_a_stranger(labelled):
-    rows, _, classify = labelled
-    surrogate = evolve(rows[:2000], np.ones(2000), SIZES, classify, seed=0)
-    likelihoods = surrogate.log_likelihoods(rows[2000:])
-    assert np.mean(likelihoods.argmax(1) == classify(rows[2000:]).argmax(1)) > 0.97
-    strangers = np.random.default_rng(1).integers(SIZES, size=(200, len(SIZES)))
-    assert np.median(surrogate.log_likelihoods(strangers).max(1)) < np.quantile(
-        likelihoods.max(1), 0.05
-    )
-
-
-def test_evolution_moves_toward_what_the_classifier_scores_highest():
-    rows = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])
-
-    def classify(rows):
-        first = np.where(rows[:, 0] == 0, 0.6 + 0.3 * rows[:, 1], 0.1)
-        return np.stack([first, 1 - first], axis=1)
-
-    def preference(generations):
-        surrogate = evolve(
-            rows, np.ones(4), [2, 2], classify, 0, Evolution(generations=generations)
-        )
-        return np.diff(surrogate.log_likelihoods(rows[:2])[:, 0])[0]
-
-    assert abs(preference(0)) < 0.05
-    assert preference(6) > 0.4

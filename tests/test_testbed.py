@@ -3,12 +3,10 @@
 import json
 from pathlib import Path
 
-import numpy as np
 import pytest
 from support import (
     DATA,
     START_S,
-    decode,
     export_text,
     needs_data,
     plant,
@@ -19,12 +17,12 @@ from support import (
 )
 
 from stillwell.cli.main import run
-from stillwell.core.addresses import mac_text
 from stillwell.core.batches import Frames
+from stillwell.core.events import Event
 from stillwell.core.model import Model
-from stillwell.core.terms import ARP
 from stillwell.lab import attacks, wire
 from stillwell.lab.plant import HMI, PLCS
+from stillwell.lab.testbed import network_rows
 
 COLUMNS = [
     *("Time", "mac_s", "mac_d", "ip_s", "ip_d", "sport", "dport", "proto", "flags", "size"),
@@ -35,33 +33,14 @@ FORMS = [
     (COLUMNS, ","),
     ([*COLUMNS[:11], COLUMNS[13], *COLUMNS[11:13], *COLUMNS[14:]], ","),
 ]
-FUNCTIONS = {1: "Read Coils", 3: "Read Holding Registers", 6: "Write Single Register"}
 
 
-def network_csv(path, frames, form=0, attack=range(0)):
-    (order, separator), decoded = FORMS[form], decode([frames])
-    lines = [separator.join(order)]
-    for packet in decoded.packets:
-        row = dict.fromkeys(COLUMNS, "") | {
-            "Time": str(np.datetime64(int(packet["ts_ns"]) // 1000, "us")).replace("T", " "),
-            "mac_s": mac_text(packet["src_mac"]),
-            "mac_d": mac_text(packet["dst_mac"]),
-            "proto": "ARP",
-            "size": max(54 + packet["size"], 60),
-            "label": "scan" if packet["ts_ns"] // 10**9 - START_S in attack else "normal",
-        }
-        if packet["protocol"] != ARP:
-            row |= {
-                "ip_s": decoded.book.text(packet["src"]),
-                "ip_d": decoded.book.text(packet["dst"]),
-            }
-            row |= {"sport": float(packet["src_port"]), "dport": packet["dst_port"]}
-            row |= {"proto": "TCP", "flags": f"{packet['flags']:b}.0"}
-        if packet["action"]:
-            name = FUNCTIONS[packet["function"]] + " Response" * (not packet["to_server"])
-            row |= {"proto": "Modbus", "modbus_fn": name, "modbus_response": "[0]"}
-        lines.append(",".join(str(row[name]) for name in order))
-    Path(path).write_text("\n".join(lines))
+def network_csv(path, frames, form=0, attack=None):
+    events = [Event(START_S + attack[0], START_S + attack[-1], "scan")] if attack else []
+    (order, separator), rows = FORMS[form], network_rows([frames], events)
+    Path(path).write_text(
+        separator.join(order) + "\n" + rows[order].write_csv(include_header=False)
+    )
 
 
 @pytest.fixture

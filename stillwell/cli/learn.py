@@ -26,7 +26,7 @@ from stillwell.ingest.inputs import Inputs
 from stillwell.sensor.settings import Settings
 from stillwell.training.recording import Recording, check_enough, record, record_table
 
-_TRAINING_LIBRARIES = ("torch", "sklearn", "xgboost", "onnx", "onnxmltools")
+_TRAINING_LIBRARIES = ("torch", "sklearn", "xgboost", "onnx", "onnxmltools", "skl2onnx")
 _RULE_OF_THREE = 3  # with no event in some time, the rate is under 3 in that time, 19 times in 20
 
 

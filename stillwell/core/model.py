@@ -18,7 +18,8 @@ from stillwell.core.batches import Array
 from stillwell.core.documents import Strict, first_problem, read_yaml
 from stillwell.core.errors import StillwellError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+READABLE_VERSIONS = (1, 2)  # the second only added kinds of parts
 MANIFEST, BASELINE, ARRAYS = "manifest.json", "baseline.yaml", "arrays.npz"
 
 Part = TypeVar("Part", bound=tuple[Array, ...])
@@ -61,6 +62,9 @@ class Model:
         for part in parts:
             for name, array in part._asdict().items():
                 self.arrays[f"{type(part).__name__}.{name}"] = np.array(array, order="C")
+
+    def has(self, kind: type[Part]) -> bool:
+        return any(name.startswith(f"{kind.__name__}.") for name in self.arrays)
 
     def part(self, kind: type[Part]) -> Part:
         names: tuple[str, ...] = kind._fields  # type: ignore[attr-defined]
@@ -157,7 +161,7 @@ def _damaged(folder: Path, problem: str) -> StillwellError:
 def _read_manifest(folder: Path) -> _Manifest:
     try:
         content = json.loads((folder / MANIFEST).read_bytes())
-        if isinstance(content, dict) and content.get("format_version", 1) != FORMAT_VERSION:
+        if isinstance(content, dict) and content.get("format_version", 1) not in READABLE_VERSIONS:
             version = content["format_version"]
             raise StillwellError(f"the model {folder} has format {version}; upgrade Stillwell")
         manifest = _Manifest.model_validate(content)

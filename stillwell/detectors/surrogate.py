@@ -10,7 +10,10 @@ from stillwell.detectors.classifier import RowDetector, score_classes, score_row
 from stillwell.detectors.contract import Scores
 from stillwell.features.extractor import Extractor, Features
 from stillwell.features.rows import COLUMNS, NORMAL
+from stillwell.surrogates.marginals import Marginals
 from stillwell.surrogates.scorer import Surrogate
+
+_NATS_PER_DEVIATION = 10  # puts the floor below any lead that standardised scores can be trusted on
 
 
 class SurrogateDetector(RowDetector):
@@ -22,15 +25,19 @@ class SurrogateDetector(RowDetector):
 
     def __init__(self, model: Model, extractor: Extractor) -> None:
         super().__init__(model, extractor)
-        self._surrogate = model.part(Surrogate)
+        self._surrogate = model.part(Marginals) if model.has(Marginals) else model.part(Surrogate)
 
     def score(self, features: Features) -> Iterator[Scores]:
-        rows = features.rows.distinct
-        likelihoods = self._surrogate.log_likelihoods(rows)
+        rows, surrogate = features.rows.distinct, self._surrogate
+        likelihoods = surrogate.scores(rows)
+        if isinstance(surrogate, Marginals):  # as published, it does no more than name a class
+            evidence = _NATS_PER_DEVIATION * likelihoods
+            yield score_classes("surrogate.class", features, evidence, self.classes)
+            return
         yield score_classes("surrogate.class", features, likelihoods, self.classes)
 
         def expected(row: int) -> str:
-            first, second = self._surrogate.unlikely_columns(rows[row], NORMAL)[:2]
+            first, second = surrogate.unlikely_columns(rows[row], NORMAL)[:2]
             names = list(COLUMNS)
             return (
                 f"packets like the learned ones; these differ in {names[first]} and {names[second]}"

@@ -34,6 +34,7 @@ COLUMNS = {
     "fan-out": 8,
     "fan-in": 8,
 }
+OCTAVES = ("size", "count", "excess rate", "fan-out", "fan-in")  # these are quantities
 CLASSES = ("normal", "scan", "flood", "man in the middle", "rogue read", "rogue write")
 NORMAL = 0
 

@@ -14,6 +14,7 @@ from stillwell.core.terms import DAY_S, SIGNAL_KINDS
 from stillwell.detectors.combine import DETECTORS
 from stillwell.features.known import signal_key
 from stillwell.ingest.clock import DEFAULT_MAX_GAP_S
+from stillwell.surrogates.settings import Evolution
 
 
 class SignalSetting(Point):
@@ -29,6 +30,9 @@ class Settings(Strict):
     detectors: tuple[str, ...] = tuple(DETECTORS)
     false_incidents_per_day: float = Field(default=1.0, gt=0)
     operating_point: Literal["budget", "precision"] = "budget"
+    classifier: Literal["compact", "xgboost", "mlp", "bagging"] = "compact"
+    surrogate: Literal["mixture", "aml", "apcml"] = "mixture"
+    evolution: Evolution = Field(default_factory=Evolution)
     seed: int = Field(default=0, ge=0, lt=1 << 31)
     incident_quiet_s: int = Field(default=DEFAULT_QUIET_S, ge=5, le=DAY_S)
     max_gap_s: int = Field(default=DEFAULT_MAX_GAP_S, ge=5, le=DAY_S)

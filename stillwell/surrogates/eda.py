@@ -1,116 +1,97 @@
-"""het-EDA: class-wise distributions evolved with a classifier's score as their fitness.
+"""het-EDA's engine: sample, score with the classifier, select, update (the paper's Algorithm 1).
 
-Each generation samples a population, keeps the individuals that the classifier scores highest,
-and re-estimates the frequencies within r-UMDA's margins (the first paper's Algorithm 1). Started
-from uniform frequencies, as published, that drifts to inputs that the classifier likes and no
-plant sends. So a class here is a mixture, seeded from real rows, which also stay in every update.
+A run is one seed's search for one class. All runs go at once, on one device, and nothing is read
+back from it until the end. Tensors are `[seed, class, individual, ...]`.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from stillwell.core.batches import Array
-from stillwell.surrogates.scorer import Surrogate
+from stillwell.core.errors import StillwellError
+from stillwell.surrogates.settings import Evolution
+
+Classify = Callable[[Tensor], Tensor]  # `[row, column]` to `[row, class]` probabilities
+
+CHUNK_ON_CPU, CHUNK_ON_GPU = 1 << 15, 1 << 19  # individuals alive at once, besides the selected
 
 
-@dataclass(frozen=True)
-class Evolution:
-    components: int = 16
-    population: int = 4000
-    selection: int = 2000
-    generations: int = 6
-    seeding_rounds: int = 8
-    real_share: float = 0.7  # of each update's weight
-    margin: float = 1e-3  # the probability that a column keeps for categories not yet seen
+class Individuals(NamedTuple):
+    rows: Tensor
+    scores: Tensor  # the classifier's, for every class
+    fitness: Tensor  # with a last axis of 1
 
 
-class _Mixture:
-    def __init__(self, sizes: Tensor, seeds: Tensor, margin: float) -> None:
-        self.sizes, self.margin = sizes, margin
-        self.starts = sizes.cumsum(0) - sizes
-        self.uniform = (1 / sizes).repeat_interleave(sizes)
-        self.probabilities = 0.9 * self._one_hot(seeds) + 0.1 * self.uniform
-        self.weights = torch.full((len(seeds),), 1 / len(seeds), device=seeds.device)
+class Distribution(ABC):
+    """What evolves. It keeps every tensor on `device`, and draws from `random` alone."""
 
-    def _one_hot(self, rows: Tensor) -> Tensor:
-        return (
-            rows.new_zeros(len(rows), len(self.uniform)).scatter(1, rows + self.starts, 1).float()
-        )
+    def __init__(self, seeds: int, classes: int, device: torch.device, seed: int) -> None:
+        self.runs, self.device = (seeds, classes), device
+        self.random = torch.Generator(device).manual_seed(seed)
 
-    def update(self, rows: Tensor, weights: Tensor) -> None:
-        """One step of expectation-maximisation."""
-        one_hot = self._one_hot(rows)
-        fit = one_hot @ self.probabilities.log().T + self.weights.log()
-        shares = fit.softmax(1) * weights[:, None]
-        mass = shares.sum(0) + 1e-9
-        frequencies = (shares.T @ one_hot + 1e-9 * self.uniform) / mass[:, None]
-        self.probabilities = (1 - self.margin) * frequencies + self.margin * self.uniform
-        self.weights = mass / mass.sum()
+    @abstractmethod
+    def sample(self, count: int) -> Tensor: ...
 
-    def sample(self, count: int, random: torch.Generator) -> Tensor:
-        component = torch.multinomial(self.weights, count, True, generator=random)
-        draws = torch.rand(count, len(self.sizes), generator=random, device=self.sizes.device)
-        columns = self.probabilities.split(self.sizes.tolist(), dim=1)
-        categories = [
-            (column.cumsum(1)[component, :-1] < draws[:, number, None]).sum(1)
-            for number, column in enumerate(columns)
-        ]
-        return torch.stack(categories, 1)
+    @abstractmethod
+    def fitness(self, rows: Tensor, scores: Tensor) -> Tensor: ...
 
+    @abstractmethod
+    def update(self, selected: Individuals) -> None: ...
 
-def _spread_seeds(rows: Tensor, weights: Tensor, count: int, random: torch.Generator) -> Tensor:
-    """Real rows that differ from each other, chosen as k-means++ would."""
-    seeds, distance = [], torch.full_like(weights, rows.shape[1])
-    for _ in range(count):
-        seeds.append(rows[torch.multinomial(weights * distance**2 + 1e-12, 1, generator=random)[0]])
-        distance = torch.minimum(distance, (rows != seeds[-1]).sum(1))
-    return torch.stack(seeds)
+    def tensor(self, values: Array, dtype: torch.dtype = torch.float32) -> Tensor:
+        return torch.tensor(values, dtype=dtype, device=self.device)
 
+    def uniform(self, *shape: int) -> Tensor:
+        return torch.rand(shape, generator=self.random, device=self.device, dtype=torch.float64)
 
-def evolve(
-    rows: Array,
-    weights: Array,
-    sizes: list[int],
-    classify: Callable[[Array], Array],
-    seed: int,
-    settings: Evolution = Evolution(),
-) -> Surrogate:
-    """`rows` hold categories, `sizes[c]` of them in column `c`; `classify` gives `[row, class]`."""
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    random = torch.Generator(device).manual_seed(seed)
-    scores = classify(rows)
-    mixtures = []
-    for label in range(scores.shape[1]):
-        # A class that the classifier never picks is seeded from the row that comes closest.
-        is_member = (scores.argmax(1) == label) | (scores[:, label] == scores[:, label].max())
-        real = torch.tensor(rows[is_member], dtype=torch.int64, device=device)
-        share = torch.tensor(weights[is_member], dtype=torch.float32, device=device)
-        share /= share.sum()
-        seeds = _spread_seeds(real, share, settings.components, random)
-        mixture = _Mixture(torch.tensor(sizes, device=device), seeds, settings.margin)
-        for _ in range(settings.seeding_rounds):
-            mixture.update(real, share)
+    def draw(self, chances: Tensor, which: Tensor, sizes: Tensor) -> Tensor:
+        """For each of `which`, a category of each column, from that row of `chances`.
+
+        A row holds the `sizes[column]` chances of each column in turn. Those sum to one, so a
+        single search in one running total serves every column of every row.
+        """
+        total = chances.flatten().cumsum(0, dtype=torch.float64)
+        last = which[..., None] * chances.shape[-1] + sizes.cumsum(0) - 1
+        drawn = torch.searchsorted(total, total[last] - self.uniform(*last.shape))
+        return (drawn - last + sizes - 1).clamp(torch.zeros_like(sizes), sizes - 1)
+
+    def pick(self, weights: Tensor, count: int) -> Tensor:
+        """`[..., count]` places along the last axis, drawn in proportion to `[..., place]`."""
+        total = weights.cumsum(-1, dtype=torch.float64)
+        drawn = torch.searchsorted(total, self.uniform(*total.shape[:-1], count) * total[..., -1:])
+        return drawn.clamp(max=weights.shape[-1] - 1)
+
+    def evolve(self, classify: Classify, settings: Evolution) -> None:
         for _ in range(settings.generations):
-            population = mixture.sample(settings.population, random)
-            fitness = torch.tensor(classify(population.cpu().numpy())[:, label], device=device)
-            fittest = population[
-                fitness.argsort(descending=True, stable=True)[: settings.selection]
-            ]
-            evolved = share.new_full((len(fittest),), (1 - settings.real_share) / len(fittest))
-            mixture.update(
-                torch.cat([real, fittest]), torch.cat([share * settings.real_share, evolved])
-            )
-        mixtures.append(mixture)
-    return Surrogate(
-        torch.stack([mixture.weights for mixture in mixtures]).log().cpu().numpy(),
-        torch.stack([mixture.probabilities for mixture in mixtures])
-        .log()
-        .permute(2, 0, 1)
-        .cpu()
-        .numpy(),
-        np.cumsum(sizes) - sizes,
-    )
+            self.update(select(self, classify, settings.population, settings.selection))
+
+
+def pick_device(name: str) -> torch.device:
+    if name == "cuda" and not torch.cuda.is_available():
+        raise StillwellError("`device: cuda` needs a GPU, and a build of torch with CUDA")
+    return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+def chunk_size(device: torch.device) -> int:
+    return CHUNK_ON_CPU if device.type == "cpu" else CHUNK_ON_GPU
+
+
+@torch.no_grad()
+def select(
+    distribution: Distribution, classify: Classify, population: int, selection: int
+) -> Individuals:
+    """Each run's fittest. The population passes in chunks, so only the selection takes memory."""
+    seeds, classes = distribution.runs
+    step, kept = max(chunk_size(distribution.device) // (seeds * classes), 1), list[Individuals]()
+    for done in range(0, population, step):
+        rows = distribution.sample(min(step, population - done))
+        scores = classify(rows.flatten(0, 2)).unflatten(0, rows.shape[:3])
+        born = Individuals(rows, scores, distribution.fitness(rows, scores)[..., None])
+        pool = Individuals(*(torch.cat(parts, 2) for parts in zip(*kept, born, strict=True)))
+        best = pool.fitness.argsort(dim=2, descending=True, stable=True)[:, :, :selection]
+        kept = [Individuals(*(part.take_along_dim(best, 2) for part in pool))]
+    return kept[0]

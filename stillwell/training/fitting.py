@@ -14,13 +14,13 @@ from stillwell.features.windows import Windows
 from stillwell.sensor.settings import Settings
 from stillwell.training import gru, habits
 from stillwell.training.baseline import fit_baseline
-from stillwell.training.classifier import fit_row_models
 from stillwell.training.contradictions import fit_global
 from stillwell.training.examples import Examples, make_examples
 from stillwell.training.labelled import Lesson, labelled_examples, lessons_of, merged
 from stillwell.training.layout import fit_layout
 from stillwell.training.predictors import Planner, assemble
 from stillwell.training.recording import Recording
+from stillwell.training.row_models import RowSet, fit_row_models
 from stillwell.training.survey import survey_signals
 from stillwell.training.symbols import fit_codebook, fit_scaling
 
@@ -91,7 +91,7 @@ class Study:
 
     def fit(self, predictors: Predictors, units: Units, without: int = WHOLE) -> Model:
         """All but the thresholds, which come from what was left out."""
-        seed, views = self.settings.seed, self.part(without, inside=False)
+        views = self.part(without, inside=False)
         features = self.extractor().extract(Windows.join(views))
         plain = self.extractor().extract(views[0]) if views[1:] else features
         model = Model(self.baseline, SCHEMA)
@@ -101,7 +101,7 @@ class Study:
             is_kept = self.fold_at(self._examples.second) != without
             examples = Examples(*(part[is_kept | ~is_kept.any()] for part in self._examples))
             model.put(Classes(np.array(self._classes)))
-            fit_row_models(model, features.rows, examples, seed)
+            fit_row_models(model, RowSet.of(features.rows, examples), self.settings)
         self._fit_devices(model, features, len(views), self.lessons_in(without, inside=False))
         return model
 

@@ -58,6 +58,8 @@ def learn(
     seconds = recording.views[0].windows["second"]
     model.learned = {
         "seed": settings.seed,
+        "classifier": settings.classifier,
+        "surrogate": settings.surrogate,
         "packets": int(recording.counters[Count.PACKETS]),
         "seconds": len(study.views[0]) * window_s,
         "first_second": int(seconds.min()),

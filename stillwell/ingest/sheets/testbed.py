@@ -45,13 +45,13 @@ _TITLES = [
 ]
 _PROTOCOLS = {"modbus": TCP, "tcp": TCP, "udp": UDP, "arp": ARP, "icmp": ICMP, "igmp": IGMP}
 _UNKNOWN_PROTOCOL, _ECHO = 255, 8
-_HEADER_BYTES = {TCP: 54, UDP: 42, ICMP: 38}
-_FUNCTIONS = {
+HEADER_BYTES = {TCP: 54, UDP: 42, ICMP: 38}
+FUNCTIONS = {
     **{"read coils": 1, "read discrete": 2, "read holding": 3, "read input": 4},
     **{"write single coil": 5, "write single register": 6},
     **{"write multiple coils": 15, "write multiple registers": 16},
 }
-_MIN_FRAME_BYTES = 60  # a shorter frame is padded, so its size says nothing of its payload
+MIN_FRAME_BYTES = 60  # a shorter frame is padded, so its size says nothing of its payload
 
 
 def is_network_sheet(sheet: Sheet) -> bool:
@@ -116,16 +116,16 @@ class NetworkSheet:
         )
         size = _whole(cells["size"])
         headers = np.select(
-            [protocol == one for one in _HEADER_BYTES], [*_HEADER_BYTES.values()], size
+            [protocol == one for one in HEADER_BYTES], [*HEADER_BYTES.values()], size
         )
         function = cells["modbus_fn"]
         is_modbus = function.is_not_null().to_numpy()
         packets["size"] = np.where(
-            is_modbus | (size > _MIN_FRAME_BYTES), np.maximum(size - headers, 0), 0
+            is_modbus | (size > MIN_FRAME_BYTES), np.maximum(size - headers, 0), 0
         )
-        name = function.str.extract(f"^({'|'.join(_FUNCTIONS)})")
+        name = function.str.extract(f"^({'|'.join(FUNCTIONS)})")
         packets["function"] = code = (
-            name.replace_strict(_FUNCTIONS, default=0).fill_null(0).to_numpy()
+            name.replace_strict(FUNCTIONS, default=0).fill_null(0).to_numpy()
         )
         packets["action"] = is_modbus * np.select([code == 0, code <= 4], [OTHER, READ], WRITE)
         return packets
