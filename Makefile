@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/stillwell demo -o stillwell-demo
 
 test: .venv/installed
-	$(BIN)/pytest
+	$(BIN)/pytest -n 3 --dist worksteal
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -19,6 +19,7 @@ benchmark: .venv/installed
 	-$(BIN)/python benchmarks/replay.py
 	-$(BIN)/python benchmarks/simulated.py
 	-$(BIN)/python benchmarks/public.py
+	-$(BIN)/python benchmarks/live.py
 	-$(BIN)/python benchmarks/surrogates.py
 	-$(BIN)/python benchmarks/first_paper.py
 	-$(BIN)/python benchmarks/second_paper.py
@@ -28,5 +29,5 @@ check-install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -c constraints.txt -e '.[train,dev]'
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[train,kafka,dev]'
 	touch $@

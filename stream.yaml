@@ -27,7 +27,7 @@ evolution:
   population: 1000  # for each class and seed
   selection: 250
   seeds: 1
-  generations: 20
+  generations: 30
   components: 16  # of each class's mixture
   device: auto  # cuda where there is a GPU, else cpu
 
@@ -53,3 +53,57 @@ signals: []
 #  - {name: Outflow, server: 192.0.2.102, unit: 1, space: input register, address: 8, type: float32}
 #  - {name: Pump hours, kind: counter, device: High lift}
 #  - {name: Office temperature, kind: ignored}
+
+# ---- For `watch` and `publish` ----
+
+# This sensor's name, in its alerts and its Kafka messages. By default, the host's.
+# sensor: north-works
+
+# The EVE file that `watch` adds to, in place of standard output.
+# output: eve.json
+
+# Where `watch` keeps its own files. By default, MODEL.state beside the model.
+# state: /var/lib/stillwell/state
+
+# Who root becomes once capture is open. By default whoever ran sudo, else the owner of the model's
+# folder, else nobody.
+# user: stillwell
+
+# With no model yet, `watch` learns one from this much traffic.
+learn_for_s: 86400
+
+# How often a `stats` record shows that the sensor is alive. 0 turns that off.
+heartbeat_s: 60
+
+# Being further behind the source than this, for three times as long, is a health alert.
+max_lag_s: 10
+
+# How long a central sensor holds a window back for a late site.
+site_wait_s: 5
+
+# Where Prometheus metrics are served, or `off`. They need no password.
+# metrics: 127.0.0.1:9750
+
+capture:
+  interfaces: []
+  # filter: not port 22
+  buffer_mb: 128  # in the kernel, for each interface
+
+kafka:
+  brokers: []
+  # topic: plant-packets
+  group: stillwell
+  # alerts_topic: plant-alerts
+  # states_topic: plant-states
+  partitions: 8  # of a topic that `publish` creates: the most workers that can share it
+  checkpoint_s: 30  # the most that is read again after a crash
+  session_timeout_s: 10  # after which a dead worker's sensors go to the others
+  timeout_s: 10  # for a broker to answer
+  security_protocol: PLAINTEXT  # or SSL, SASL_PLAINTEXT, SASL_SSL
+  # ssl_cafile: ca.pem
+  # ssl_certfile: sensor.pem
+  # ssl_keyfile: sensor.key
+  # ssl_password_file: key-password  # or the variable STILLWELL_SSL_PASSWORD
+  sasl_mechanism: PLAIN  # or SCRAM-SHA-256, SCRAM-SHA-512
+  # sasl_username: north-works
+  # sasl_password_file: password  # or the variable STILLWELL_SASL_PASSWORD

@@ -72,7 +72,7 @@ def wdt(work: Path, report: Report) -> None:
 def westermo(work: Path, report: Report) -> None:
     from stillwell.core.batches import Frames
     from stillwell.ingest.files import Captures
-    from stillwell.lab.wire import write_pcap
+    from stillwell.ingest.writer import write_pcap
 
     batches = Captures([DATA / "westermo/right.pcap"]).read()
     frames = Frames.merge([batch.take(slice(None)) for batch in batches])

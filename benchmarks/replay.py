@@ -22,9 +22,9 @@ CAPTURES = {"clean": 1800, "long": LONG_S, "half": LONG_S // 2, "small": 5}
 
 
 def simulate(path: Path, seed: int, seconds: int) -> None:
+    from stillwell.ingest.writer import write_pcap
     from stillwell.lab.plant import Plant
     from stillwell.lab.sabotage import Sabotage
-    from stillwell.lab.wire import write_pcap
 
     # Small enough to stay within the learned range, so that `rules` cannot see it.
     forgery = Sabotage("forged value", "Tank_7", FORGED_AT_S, 10, 300)

@@ -23,10 +23,10 @@ from stillwell.surrogates.evolve import evolve_mixture, evolve_published
 from stillwell.surrogates.settings import Evolution
 from stillwell.training.classifier import PUBLISHED, Fitted
 
-SEEDS = range(3)
+SEEDS, GENERATIONS = range(3), Evolution().generations
 
 
-def ours(task: Task, classifier: Fitted, seed: int, generations: int = 20) -> Binned:
+def ours(task: Task, classifier: Fitted, seed: int, generations: int = GENERATIONS) -> Binned:
     rows, _, weights = task.train
     settings = Evolution(generations=generations)
     return evolve_mixture(classifier.tensors, rows, task.mixture_sizes, settings, weights, seed)
@@ -91,8 +91,8 @@ def evolution(task: Task, report: Report) -> None:
     for count in (n for n in (len(task.train.rows), 2000, 100) if n <= len(task.train.rows)):
         for name, generations, weight in (
             ("fitted once", 0, 0),
-            ("updated on real rows alone", 20, 0),
-            ("evolved", 20, mixture.EVOLVED_WEIGHT),
+            ("updated on real rows alone", GENERATIONS, 0),
+            ("evolved", GENERATIONS, mixture.EVOLVED_WEIGHT),
         ):
             agreed = []
             for seed in SEEDS:

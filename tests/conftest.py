@@ -1,10 +1,13 @@
 import os
+import signal
 
 # Before Numba is imported: in the tests, a kernel that reads out of bounds raises IndexError.
 os.environ.setdefault("NUMBA_BOUNDSCHECK", "1")
 
 import hypothesis
 import pytest
+import rig
+from filelock import FileLock
 from support import PACKETS_PER_S, export_text, save, waterworks
 
 from stillwell.cli.main import run
@@ -15,16 +18,43 @@ hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, d
 hypothesis.settings.load_profile("quick")
 
 
-@pytest.fixture(scope="session")
-def clean_pcap(tmp_path_factory):
-    return save(tmp_path_factory.mktemp("clean") / "clean.pcap", Plant(1, PACKETS_PER_S).run(1200))
+def made_once(tmp_path_factory, name, make):
+    """A folder that all the workers of a parallel run share."""
+    root = tmp_path_factory.getbasetemp()
+    folder = (root.parent if "PYTEST_XDIST_WORKER" in os.environ else root) / name
+    with FileLock(f"{folder}.lock"):
+        if not (folder / "model").exists():
+            folder.mkdir(exist_ok=True)
+            assert run(["learn", str(make(folder)), "-o", str(folder / "model")]) == 0
+    return folder / "model"
 
 
 @pytest.fixture(scope="session")
-def model_folder(clean_pcap):
-    folder = clean_pcap.with_name("model")
-    assert run(["learn", str(clean_pcap), "-o", str(folder)]) == 0
-    return folder
+def model_folder(tmp_path_factory):
+    def make(folder):
+        return save(folder / "clean.pcap", Plant(1, PACKETS_PER_S).run(1200))
+
+    return made_once(tmp_path_factory, "plant", make)
+
+
+@pytest.fixture(scope="session")
+def clean_pcap(model_folder):
+    return model_folder.with_name("clean.pcap")
+
+
+@pytest.fixture(scope="session")
+def brokers():
+    with rig.broker() as address:
+        yield address
+
+
+@pytest.fixture(autouse=True)
+def _own_signal_handlers():
+    """`watch` and `publish` take over some signals when they run within the tests' process."""
+    handlers = {n: signal.getsignal(n) for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
+    yield
+    for number, handler in handlers.items():
+        signal.signal(number, handler)
 
 
 @pytest.fixture
@@ -35,7 +65,9 @@ def model(model_folder):
 @pytest.fixture(scope="session")
 def table_model(tmp_path_factory):
     """Learned from four days of a historian's table, a row a minute."""
-    table = tmp_path_factory.mktemp("table") / "clean.csv"
-    table.write_text(export_text(waterworks(4 * 1440, seed=1)))
-    assert run(["learn", str(table), "-o", str(table.with_name("model"))]) == 0
-    return table.with_name("model")
+
+    def make(folder):
+        (folder / "clean.csv").write_text(export_text(waterworks(4 * 1440, seed=1)))
+        return folder / "clean.csv"
+
+    return made_once(tmp_path_factory, "table", make)

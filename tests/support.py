@@ -14,10 +14,10 @@ from stillwell.core.batches import PACKET, Frames
 from stillwell.core.counters import nested
 from stillwell.core.terms import SECOND_NS
 from stillwell.ingest.decoder import Decoder
+from stillwell.ingest.writer import write_pcap
 from stillwell.lab.attacks import Scene
 from stillwell.lab.plant import HMI, PLCS, START_S, Plant
 from stillwell.lab.story import INTRUDER
-from stillwell.lab.wire import write_pcap
 from stillwell.sensor.pipeline import Sensor
 
 DATA = Path(os.environ.get("STILLWELL_DATA", Path(__file__).parents[2] / "shared" / "data"))

@@ -12,6 +12,7 @@ from stillwell.core.addresses import FAMILY, NAMED, AddressBook
 from stillwell.core.terms import APPS, ICMPV6, LLC, TCP, UDP, protocol_name
 from stillwell.detectors.kinds import KINDS, TACTICS
 
+TIME_FORMAT = "%Y-%m-%dT%H:%M:%S.%f%z"
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
@@ -56,7 +57,7 @@ def eve_record(alert: Alert, book: AddressBook) -> dict[str, Any]:
         "mitre_tactic_id": list(dict.fromkeys(TACTICS[name] for name in kind.techniques)),
     }
     return {
-        "timestamp": time.strftime("%Y-%m-%dT%H:%M:%S.%f%z"),
+        "timestamp": time.strftime(TIME_FORMAT),
         "event_type": "alert",
         **{name: value for name, value in flow.items() if value},
         "alert": {

@@ -8,8 +8,8 @@ from stillwell.cli.detect import run_detect
 from stillwell.cli.learn import check_can_learn, run_learn
 from stillwell.cli.terminal import console, say, table
 from stillwell.core.errors import StillwellError
+from stillwell.ingest.writer import write_pcap
 from stillwell.lab import story
-from stillwell.lab.wire import write_pcap
 from stillwell.sensor.settings import Settings
 
 _MARKER = "README.txt"

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import IO, Any
 
 from stillwell.alerts import votes
+from stillwell.cli.outputs import check_outputs
 from stillwell.cli.reading import check_undamaged
 from stillwell.cli.replay import Replay
 from stillwell.cli.terminal import console, incident_table, say
 from stillwell.core.counters import Count
-from stillwell.core.errors import StillwellError
 from stillwell.detectors.phrases import counted
-from stillwell.ingest.files import STDIN, is_capture
+from stillwell.ingest.files import STDIN
 from stillwell.sensor.settings import Settings
 
 _MOST_SHOWN = 20
@@ -29,7 +29,7 @@ def run_detect(
 ) -> None:
     """When alerts go to a file, the first incidents are also shown as a table."""
     alerts, replay = alerts or STDIN, Replay(inputs, settings)
-    _check_outputs([alerts, windows] if windows else [alerts], replay)
+    check_outputs([alerts, windows] if windows else [alerts], replay.folder, replay.inputs.tables)
     shown: list[dict[str, Any]] = []
     severities: dict[str, int] = {}
     seconds = 0
@@ -59,19 +59,6 @@ def run_detect(
         f"{counted(len(severities), 'incident')}{f' ({by_severity})' if tally else ''}."
     )
     check_undamaged(replay.inputs)
-
-
-def _check_outputs(outputs: list[Path], replay: Replay) -> None:
-    """A slip of the hand must not cost a capture, a table or a model."""
-    if len({path.resolve() for path in outputs}) < len(outputs):
-        raise StillwellError("alerts and --windows cannot go to the same place")
-    for path in outputs:
-        if is_capture(path):
-            raise StillwellError(f"{path} is a capture; choose another name for the output")
-        if path.is_file() and any(map(path.samefile, replay.inputs.tables)):
-            raise StillwellError(f"{path} is an input; choose another name for the output")
-        if path.resolve().parent == replay.folder.resolve():
-            raise StillwellError(f"{path} is inside the model; choose another place for the output")
 
 
 def _open(path: Path, stack: ExitStack) -> IO[str]:

@@ -69,13 +69,17 @@ def run_learn(paths: list[Path], labels: Path | None, settings: Settings) -> Non
         recording = replace(recording, events=sorted({*events, *recording.events}))
     if settings.operating_point == "precision" and not recording.events:
         raise StillwellError("`operating_point: precision` needs labelled attacks; give --labels")
+    fit_and_save(recording, settings)
+
+
+def fit_and_save(recording: Recording, settings: Settings) -> None:
     check_enough(recording)
     from stillwell.training.learn import STEPS, learn  # slow to import
 
     with progress_bar("Learning", STEPS + 1) as bar:
         model = learn(recording, settings, bar.step)
-    model.save(settings.model)
-    _summarise(model, settings.model)
+    model.save(settings.model_folder)
+    _summarise(model, settings.model_folder)
 
 
 def _summarise(model: Model, folder: Path) -> None:

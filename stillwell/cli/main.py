@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from stillwell.core.errors import StillwellError, printable
+from stillwell.core.errors import StillwellError, describe, printable
 
 app = typer.Typer(
     help="Learn a water plant from its clean traffic, then report what departs from it.",
@@ -39,6 +39,14 @@ Labels = Annotated[
 ]
 Json = Annotated[bool, typer.Option("--json", help="Everything, as JSON.")]
 Seed = Annotated[int | None, typer.Option(help="The same seed and input give the same model.")]
+Interfaces = Annotated[
+    list[str] | None, typer.Option("--interface", "-i", help="Repeat it for several.")
+]
+Filter = Annotated[str | None, typer.Option("--filter", help="A capture filter, as for tcpdump.")]
+Brokers = Annotated[str | None, typer.Option(help="Kafka's host:port, with commas for several.")]
+Topic = Annotated[str | None, typer.Option(help="The Kafka topic.")]
+SensorName = Annotated[str | None, typer.Option(help="This sensor's name; the host's by default.")]
+User = Annotated[str | None, typer.Option(help="Who to become once capture is open.")]
 
 
 def _show_version(wanted: bool) -> None:
@@ -158,18 +166,97 @@ def drill(
     run_drill(inputs, as_json, Settings.load(config, model=model, detectors=detectors, seed=seed))
 
 
+@app.command()
+def watch(
+    model: ModelFolder = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="The EVE file to add to, in place of standard output."),
+    ] = None,
+    interface: Interfaces = None,
+    capture_filter: Filter = None,
+    brokers: Brokers = None,
+    topic: Topic = None,
+    group: Annotated[str | None, typer.Option(help="Workers of a group share the topic.")] = None,
+    alerts_topic: Annotated[str | None, typer.Option(help="Also send alerts here.")] = None,
+    states_topic: Annotated[
+        str | None, typer.Option(help="Send device states here, for a central process.")
+    ] = None,
+    central: Annotated[
+        bool, typer.Option("--central", help="The topic holds device states: judge across sites.")
+    ] = False,
+    sensor: SensorName = None,
+    learn_for: Annotated[
+        int | None, typer.Option(help="With no model yet, learn one from this many seconds.")
+    ] = None,
+    user: User = None,
+    detectors: Detectors = None,
+    config: Config = None,
+) -> None:
+    """Watch a span port or a Kafka topic until stopped."""
+    from stillwell.cli.watch import run_watch
+    from stillwell.sensor.settings import Settings
+
+    if interface and topic:
+        raise StillwellError("watch either an interface or a topic, not both")
+    topics = {"topic": topic, "alerts_topic": alerts_topic, "states_topic": states_topic}
+    settings = Settings.load(
+        config,
+        model=model,
+        output=output,
+        sensor=sensor,
+        user=user,
+        detectors=detectors,
+        learn_for_s=learn_for,
+        capture={"interfaces": () if topic else interface or None, "filter": capture_filter},
+        kafka={"brokers": brokers, "group": group} | topics,
+    )
+    run_watch(settings, central)
+
+
+@app.command()
+def publish(
+    inputs: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[INPUT...]", help="Captures, folders, or - for standard input."),
+    ] = None,
+    interface: Interfaces = None,
+    capture_filter: Filter = None,
+    brokers: Brokers = None,
+    topic: Topic = None,
+    sensor: SensorName = None,
+    speed: Annotated[
+        float | None, typer.Option(help="Times real time. Without it, as fast as possible.")
+    ] = None,
+    user: User = None,
+    config: Config = None,
+) -> None:
+    """Send captures or an interface to a Kafka topic, for `watch` to read."""
+    from stillwell.cli.publish import run_publish
+    from stillwell.sensor.settings import Settings
+
+    if inputs and interface:
+        raise StillwellError("publish either captures or an interface, not both")
+    settings = Settings.load(
+        config,
+        sensor=sensor,
+        user=user,
+        capture={"interfaces": interface or None, "filter": capture_filter},
+        kafka={"brokers": brokers, "topic": topic},
+    )
+    run_publish(inputs or [], speed, settings)
+
+
 def run(arguments: list[str]) -> int:
     """Run one command. Returns the exit status."""
     try:
         status = app(arguments or ["--help"], prog_name="stillwell", standalone_mode=False)
         sys.stdout.flush()
         return status or 0
-    except StillwellError as error:
-        problem = str(error)
+    except (StillwellError, OSError) as error:
+        problem = describe(error)
     except typer.TyperException as error:
         problem = f"{error.format_message().rstrip('.')}; see `stillwell --help`"
-    except OSError as error:
-        problem = ": ".join(map(str, filter(None, [error.filename, error.strerror or error])))
     print(f"stillwell: {printable(problem)}", file=sys.stderr)
     return 2
 

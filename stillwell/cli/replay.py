@@ -26,14 +26,10 @@ _PERIOD_SLACK = 0.25
 
 class Replay:
     def __init__(self, paths: list[Path], settings: Settings) -> None:
-        if not settings.model:
-            raise StillwellError("name the model folder, with -m or `model` in stream.yaml")
-        self.folder, self.model = settings.model, Model.load(settings.model)
+        self.folder, self.model = settings.model_folder, Model.load(settings.model_folder)
         self.inputs = open_inputs(paths, settings, self.model.learned["date_order"])
-        if self.inputs.has_packets and not self.model.learned["packets"]:
-            raise StillwellError(
-                f"{self.folder} was learned from a table, so it cannot judge packets"
-            )
+        if self.inputs.has_packets:
+            self.model.check_judges_packets(self.folder)
         self.sensor = Sensor(self.model, settings, self.inputs.export, self.inputs.has_packets)
         if not self.sensor.judge.detectors:
             raise StillwellError(

@@ -70,9 +70,14 @@ class Frames(NamedTuple):
         return cls(np.frombuffer(data, np.uint8), records)
 
     @classmethod
-    def tick(cls, ts_ns: int) -> "Frames":
-        """Word from a live source that time has reached `ts_ns`, so that silence closes windows."""
-        return cls.of([(ts_ns, b"")], TICK)
+    def tick(cls, ts_ns: int, is_break: bool = False) -> "Frames":
+        """Word from a live source that time has reached `ts_ns`, so that silence closes windows.
+
+        A break says that nobody was listening until then, and starts a segment.
+        """
+        tick = cls.of([(ts_ns, b"")], TICK)
+        tick.records["fresh"] = is_break
+        return tick
 
     @classmethod
     def merge(cls, parts: Sequence["Frames"]) -> "Frames":
@@ -90,6 +95,33 @@ class Frames(NamedTuple):
         data = self.data[ranges(records["offset"], records["captured"])]
         records["offset"] = np.cumsum(records["captured"]) - records["captured"]
         return Frames(data, records)
+
+
+class Loss(NamedTuple):
+    """Packets that were on the wire between two times, and never reached the sensor."""
+
+    packets: int
+    first_ns: int
+    last_ns: int
+
+    @classmethod
+    def join(cls, losses: Iterable["Loss | None"]) -> "Loss | None":
+        if not (given := [loss for loss in losses if loss]):
+            return None
+        packets, firsts, lasts = zip(*given, strict=True)
+        return cls(sum(packets), min(firsts), max(lasts))
+
+
+class Delivery(NamedTuple):
+    """What a running source hands over at once. Its loss lies among these frames, or after them."""
+
+    frames: Sequence[Frames]
+    loss: Loss | None = None
+    is_end: bool = False
+
+    @property
+    def packets(self) -> int:
+        return sum(int(np.count_nonzero(part.records["link"] != TICK)) for part in self.frames)
 
 
 class Traffic(NamedTuple):

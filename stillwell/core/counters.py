@@ -12,6 +12,7 @@ class Count(IntEnum):
     """Indexes into a counter array. `A_B_C` is reported as `{"a": {"b_c": n}}`."""
 
     PACKETS = 0
+    CAPTURE_DROPPED = auto()
     CAPTURE_DUPLICATES = auto()
     CAPTURE_TRUNCATED = auto()
     CAPTURE_UNDECODABLE = auto()

@@ -1,10 +1,10 @@
 """YAML files that people edit, checked against a schema."""
 
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import yaml
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from stillwell.core.errors import StillwellError
 
@@ -18,6 +18,15 @@ class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
 
+def _split(given: Any) -> Any:
+    if not isinstance(given, str | list | tuple):
+        return given
+    lines = [given] if isinstance(given, str) else given
+    names = (name.strip() for line in lines for name in str(line).split(","))
+    return tuple(dict.fromkeys(filter(None, names)))
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_split)]  # a list, or text with commas
 Schema = TypeVar("Schema", bound=Strict)
 
 

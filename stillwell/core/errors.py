@@ -5,6 +5,12 @@ class StillwellError(Exception):
     """Bad input or usage. The message is one line that names the cause."""
 
 
+def describe(error: Exception) -> str:
+    if isinstance(error, OSError):
+        return ": ".join(map(str, filter(None, [error.filename, error.strerror or error])))
+    return str(error) if isinstance(error, StillwellError) else repr(error)
+
+
 def printable(text: str) -> str:
     r"""Text that stays on one line and cannot steer a terminal.
 

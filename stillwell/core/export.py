@@ -5,6 +5,8 @@ from typing import NamedTuple
 from stillwell.core.batches import Array
 from stillwell.core.events import Event
 
+MAX_CELLS = 1 << 27
+
 
 class Export(NamedTuple):
     names: list[str]

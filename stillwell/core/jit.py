@@ -9,11 +9,13 @@ import hashlib
 import os
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.caching import FunctionCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -42,14 +44,28 @@ def _cache_folder() -> str | None:
     return str(folder)
 
 
+class _Cache(FunctionCache):  # type: ignore[misc]
+    """A folder that fills up, or is out of reach once root is dropped, costs only time."""
+
+    def load_overload(self, *arguments: Any) -> Any:
+        with suppress(OSError):
+            return super().load_overload(*arguments)
+
+    def save_overload(self, *arguments: Any) -> None:
+        with suppress(OSError):
+            super().save_overload(*arguments)
+
+
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls, and keep the machine code between runs."""
-    folder, theirs = _cache_folder(), numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = folder or theirs
-    try:
-        return cast(Function, numba.njit(cache=folder is not None, **_OPTIONS)(function))
-    finally:
-        numba.config.CACHE_DIR = theirs
+    dispatcher, theirs = numba.njit(**_OPTIONS)(function), numba.config.CACHE_DIR
+    if folder := _cache_folder():
+        numba.config.CACHE_DIR = folder
+        try:
+            dispatcher._cache = _Cache(function)
+        finally:
+            numba.config.CACHE_DIR = theirs
+    return cast(Function, dispatcher)
 
 
 def helper(function: Function) -> Function:

@@ -70,6 +70,10 @@ class Model:
         names: tuple[str, ...] = kind._fields  # type: ignore[attr-defined]
         return kind(*(self.arrays[f"{kind.__name__}.{name}"] for name in names))
 
+    def check_judges_packets(self, folder: Path) -> None:
+        if not self.learned["packets"]:
+            raise StillwellError(f"{folder} was learned from a table, so it cannot judge packets")
+
     def save(self, folder: Path) -> None:
         """Write the folder whole or not at all. A model already there becomes FOLDER.previous."""
         folder = folder.resolve()

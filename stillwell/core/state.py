@@ -3,7 +3,11 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
+import numpy as np
+
 from stillwell.core.batches import Array
+
+_LARGE = 1 << 18
 
 
 class Stateful:
@@ -15,26 +19,43 @@ class Stateful:
     STATE: ClassVar[tuple[str, ...]] = ()
 
     def snapshot(self) -> dict[str, Array]:
+        """Large arrays are not copied: store or restore it before the stage runs again."""
         state: dict[str, Array] = {}
         for path, part in self._parts():
             if isinstance(part, Stateful):
                 state |= {f"{path}.{name}": array for name, array in part.snapshot().items()}
             else:
-                state[path] = part.copy()
+                state[path] = part.copy() if part.nbytes < _LARGE else part
         return state
 
     def restore(self, state: Mapping[str, Array]) -> None:
         """Carry on from the snapshot of a stage that was built with the same arguments."""
         for path, part in self._parts():
             if isinstance(part, Stateful):
-                own = (name for name in state if name.startswith(f"{path}."))
-                part.restore({name[len(path) + 1 :]: state[name] for name in own})
+                part.restore(under(path, state))
             else:
-                part[...] = state[path]
+                _assign(part, state[path])
 
     def _parts(self) -> Iterator[tuple[str, Any]]:
         for name in self.STATE:
             yield from _leaves(name, getattr(self, name))
+
+
+def under(path: str, state: Mapping[str, Array]) -> dict[str, Array]:
+    """One part of a snapshot."""
+    own = (name for name in state if name.startswith(f"{path}."))
+    return {name[len(path) + 1 :]: state[name] for name in own}
+
+
+def _assign(part: Array, saved: Array) -> None:
+    """The empty pages of a large table take no memory, as long as nothing is written to them."""
+    if (saved.shape, saved.dtype) != (part.shape, part.dtype):
+        raise ValueError("the snapshot is of another stage")
+    if part.nbytes >= _LARGE and part.nbytes % 8 == 0 and part.flags.c_contiguous:
+        old, new = (array.reshape(-1).view(np.uint64) for array in (part, saved))
+        np.copyto(old, new, where=old != new)
+    else:
+        part[...] = saved
 
 
 def _leaves(path: str, part: Any) -> Iterator[tuple[str, Any]]:

@@ -113,5 +113,5 @@ class Local(Detector):
             seen, expected, _ = contrast(features, window, device, nearest)
             return Reason(f"{name} had {seen} in 1 s", expected)
 
-        score = features.symbols.excess * (features.idle == 0)[:, None]
+        score = features.symbols.excess * ((features.idle == 0) & (features.one_way == 0))[:, None]
         return score_devices("local.volume", kinds.ODD_VOLUME, features, score, reason)

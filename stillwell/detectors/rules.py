@@ -76,8 +76,8 @@ class Rules(Detector):
         answers = rows.cells_of((column >= 0) & is_answer(rows.keys))
         is_quiet = np.ones((len(windows), len(self._polled)), bool)
         is_quiet[rows.cells["window"][answers], column[rows.cells["key"][answers]]] = False
-        # When the whole mirror is silent, no one device is to blame.
-        is_quiet[features.is_blind | (windows["fresh"] == 1)] = False
+        # When the whole mirror is silent, or half of it, no one device is to blame.
+        is_quiet[features.is_blind | (features.one_way > 1) | (windows["fresh"] == 1)] = False
         quiet_s = run_lengths(is_quiet, self._unanswered)
         is_silent = (quiet_s >= self._polled["silent_after_s"]) & (features.idle == 0)[:, None]
         window, column = np.nonzero(is_silent)

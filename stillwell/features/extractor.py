@@ -15,6 +15,7 @@ from stillwell.core.tables import Index, fields, pick
 from stillwell.core.terms import NO_UNIT
 from stillwell.features import rows, vectors
 from stillwell.features.conversations import Standing, Sums
+from stillwell.features.directions import Directions
 from stillwell.features.history import N_VIEWS, NOW, History
 from stillwell.features.known import CONVERSATION_KEY, DEVICE, DEVICE_KEY, SIGNAL_KEY, Known
 from stillwell.features.layout import Layout
@@ -45,7 +46,7 @@ PACKETS_ONLY = Feed()
 class Extractor(Stateful):
     """`signals` and `names` are the learned signals, then any that the baseline has gained."""
 
-    STATE = ("_history", "_idle", "_steady")
+    STATE = ("_history", "_idle", "_steady", "_directions")
 
     def __init__(
         self,
@@ -64,7 +65,7 @@ class Extractor(Stateful):
         self.is_absent = ~is_fed & (is_column | (not feed.has_packets))
         self.homes = self._homes(is_column)
         self.vectors = Vectors(layout.devices, known, self.is_accepted)
-        self._history = History(layout)
+        self._history, self._directions = History(layout), Directions(known)
         self._idle, self._steady = np.zeros((2, 1), np.int64)
 
     def _homes(self, is_column: Array) -> Array:
@@ -93,7 +94,9 @@ class Extractor(Stateful):
         if tamper:
             tamper(readings)
         views = self._history.of(windows.windows, readings)
-        return Features(self, windows, idle, is_blind, steady >= SETTLING_WINDOWS, readings, views)
+        one_way = self._directions.one_way(windows, is_fresh | is_blind)
+        is_settled = steady >= SETTLING_WINDOWS
+        return Features(self, windows, idle, is_blind, one_way, is_settled, readings, views)
 
 
 def _with_edits(layout: Layout, known: Known) -> tuple[Array, list[str]]:
@@ -131,6 +134,7 @@ class Features:
     windows: Windows
     idle: Array  # for each window, how many on end have been empty
     is_blind: Array  # too many have: the mirror is dead
+    one_way: Array  # see `directions`
     is_settled: Array
     readings: Readings
     views: Array  # see `history`
@@ -168,7 +172,8 @@ class Features:
         is_telling = np.full((len(self.windows), len(signal)), self.extractor.feed.has_packets)
         is_gap = np.pad(np.isnan(self.values), ((0, 0), (0, 1)))
         is_telling[:, is_group] = ~is_gap[:, signal[is_group]].any(axis=-1)
-        return is_telling & ((self.idle == 0) & (self.windows.windows["partial"] == 0))[:, None]
+        is_whole = (self.windows.windows["partial"] == 0) & (self.one_way == 0)
+        return is_telling & ((self.idle == 0) & is_whole)[:, None]
 
     @cached_property
     def symbols(self) -> Symbols:

@@ -1,7 +1,7 @@
 """One-second windows by packet time, each with its merged rows and accesses."""
 
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -150,6 +150,11 @@ class Windower(Stateful):
                 tallies.values[values].copy(),
                 np.zeros((windows.stop - windows.start, 0, 3)),
             )
+
+    def restore(self, state: Mapping[str, Array]) -> None:
+        """Its batches take the size that the snapshot's had, which may be another model's."""
+        self._tallies = Tallies.empty(len(state["_tallies.0"]) - 1)
+        super().restore(state)
 
     def _end_batch(self) -> Iterator[Windows]:
         batches = list(self.drain())

@@ -82,7 +82,8 @@ def _steady(records: Array, following_ns: int, now: Array, max_gap_ns: int, coun
             if _is_wild(now_ns, ts_ns, next_ns, max_gap_ns):
                 counters[Count.TIME_WILD] += 1
                 ts_ns = next_ns if now_ns == NO_TIME else now_ns
-        frame.fresh = now_ns == NO_TIME or not -SLACK_NS <= ts_ns - now_ns <= max_gap_ns
+        is_first = now_ns == NO_TIME or (frame.link == TICK and frame.fresh != 0)
+        frame.fresh = is_first or not -SLACK_NS <= ts_ns - now_ns <= max_gap_ns
         counters[Count.TIME_SEGMENTS] += frame.fresh
         frame.ts_ns = now[0] = ts_ns if frame.fresh else max(ts_ns, now_ns)
     return len(records)

@@ -15,8 +15,8 @@ MAX_BLOCK_BYTES = 1 << 20
 MAX_INTERFACES = 4096
 LAST_SECOND = 1 << 32  # 2106, where pcap's own clock ends
 
-_PCAP_MAGIC = {0xA1B2C3D4: 1000, 0xA1B23C4D: 1}  # nanoseconds in one unit of the fraction
-_PCAP_HEADER, _PCAP_RECORD = 24, 16
+PCAP_MAGIC = {0xA1B2C3D4: 1000, 0xA1B23C4D: 1}  # nanoseconds in one unit of the fraction
+_PCAP_HEADER, PCAP_RECORD = 24, 16
 _SECTION, _INTERFACE, _OLD_PACKET, _SIMPLE_PACKET, _PACKET = 0x0A0D0D0A, 1, 2, 3, 6
 _BYTE_ORDERS = {b"\x1a\x2b\x3c\x4d": ">", b"\x4d\x3c\x2b\x1a": "<"}
 _RESOLUTION_OPTION, _OFFSET_OPTION = 9, 14
@@ -43,7 +43,7 @@ def format_of(magic: bytes) -> Format | None:
     if int.from_bytes(magic) == _SECTION:
         return Pcapng()
     for big_endian in (False, True):
-        unit_ns = _PCAP_MAGIC.get(int.from_bytes(magic, "big" if big_endian else "little"))
+        unit_ns = PCAP_MAGIC.get(int.from_bytes(magic, "big" if big_endian else "little"))
         if unit_ns:
             return Pcap(big_endian, unit_ns)
     return None
@@ -71,18 +71,18 @@ def _index_pcap(
     data: Array, at: int, records: Array, big_endian: bool, unit_ns: int, link: int
 ) -> tuple[int, int, int]:
     count = 0
-    while count < len(records) and at + _PCAP_RECORD <= len(data):
+    while count < len(records) and at + PCAP_RECORD <= len(data):
         captured = u32(data, at + 8, big_endian)
         if captured > MAX_FRAME_BYTES:
             return at, count, _DAMAGED
-        if at + _PCAP_RECORD + captured > len(data):
+        if at + PCAP_RECORD + captured > len(data):
             break
         frame = records[count]
         fraction_ns = u32(data, at + 4, big_endian) * unit_ns
         frame.ts_ns = u32(data, at, big_endian) * SECOND_NS + fraction_ns
-        frame.offset, frame.captured, frame.link = at + _PCAP_RECORD, captured, link
+        frame.offset, frame.captured, frame.link = at + PCAP_RECORD, captured, link
         frame.length = min(u32(data, at + 12, big_endian), MAX_FRAME_BYTES)
-        at += _PCAP_RECORD + captured
+        at += PCAP_RECORD + captured
         count += 1
     return at, count, _PAUSED
 

@@ -45,6 +45,14 @@ def clean_run(seed: int) -> Iterator[Frames]:
     return Plant(seed, PACKETS_PER_S).run(CLEAN_S)
 
 
+def sample() -> Frames:
+    """Ten seconds with a little of everything: polls, a scan and a write."""
+    start_ns, random = (START_S + 2) * SECOND_NS, np.random.default_rng(0)
+    scene = Scene(INTRUDER, HMI, PLCS[0], start_ns, 5, random)
+    injected = [attacks.port_scan(scene).frames, attacks.rogue_write(scene).frames]
+    return Frames.merge([*Plant(0, PACKETS_PER_S).run(10), *injected])
+
+
 def attacked_run(seed: int) -> Iterator[Frames]:
     random = np.random.default_rng(seed)
 

@@ -1,13 +1,12 @@
 """Valid frames, built a column at a time."""
 
 import ipaddress
-from collections.abc import Iterable
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from stillwell.core.batches import FRAME, Array, Frames, ranges
-from stillwell.core.terms import ACK, ARP, ETHERNET_LINK, FIN, ICMP, PSH, SECOND_NS, SYN, TCP, UDP
+from stillwell.core.batches import FRAME, Array, Frames
+from stillwell.core.terms import ACK, ARP, ETHERNET_LINK, FIN, ICMP, PSH, SYN, TCP, UDP
 
 Numbers = Array | int
 BROADCAST_MAC = (1 << 48) - 1
@@ -157,15 +156,3 @@ class Connection:
         return tcp(
             ts_ns, self._nodes[side], self._nodes[1 - side], ports, flags, seq, ack, payloads
         )
-
-
-def write_pcap(file: BinaryIO, batches: Iterable[Frames]) -> None:
-    """Ethernet frames as a pcap file with microsecond stamps."""
-    file.write(np.array([0xA1B2C3D4, 0x40002, 0, 0, 1 << 18, ETHERNET_LINK], "<u4").tobytes())
-    for data, records in batches:
-        seconds, fraction = np.divmod(records["ts_ns"], SECOND_NS)
-        headers = np.stack([seconds, fraction // 1000, records["captured"], records["length"]], 1)
-        pool = np.concatenate([data, headers.astype("<u4").view(np.uint8).ravel()])
-        starts = np.stack([len(data) + 16 * np.arange(len(records)), records["offset"]], 1)
-        sizes = np.stack([np.full(len(records), 16), records["captured"]], 1)
-        file.write(pool[ranges(starts.ravel(), sizes.ravel())].tobytes())

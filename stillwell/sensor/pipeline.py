@@ -1,7 +1,9 @@
 """The sensor: frames in, alerts out. Every source goes through this one pipeline."""
 
+import hashlib
+import json
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -10,14 +12,17 @@ import numpy as np
 from stillwell.alerts.eve import eve_record
 from stillwell.alerts.incidents import Incidents
 from stillwell.core.addresses import AddressBook
-from stillwell.core.batches import Array, Frames, Traffic
+from stillwell.core.batches import Array, Frames, Loss, Traffic
+from stillwell.core.counters import Count
 from stillwell.core.errors import StillwellError
 from stillwell.core.export import Export
 from stillwell.core.model import Model
-from stillwell.core.state import Stateful
+from stillwell.core.state import Stateful, under
+from stillwell.core.terms import SECOND_NS
 from stillwell.detectors.combine import DETECTORS, Flag, vote
+from stillwell.detectors.rules import Rules
 from stillwell.features import exports
-from stillwell.features.extractor import PACKETS_ONLY, SCHEMA, Extractor, Feed
+from stillwell.features.extractor import PACKETS_ONLY, SCHEMA, Extractor, Features, Feed
 from stillwell.features.history import N_VIEWS
 from stillwell.features.known import Known
 from stillwell.features.layout import Layout
@@ -33,6 +38,7 @@ from stillwell.sensor.settings import Settings
 
 MAX_BATCH_WINDOWS = 4096
 MAX_BATCH_NUMBERS = 1 << 22  # windows, times what each signal, expert and device needs of one
+MAX_LOSSES = 64  # remembered until their windows are judged
 MAX_WAIT_S = 0.5  # how long closed windows may wait for their batch to fill
 
 
@@ -42,7 +48,8 @@ class Verdicts(NamedTuple):
     seconds: Array
     votes: dict[str, Array]
     alerts: list[dict[str, Any]]
-    flags: list[Flag]  # they hold on to their whole batch
+    flags: list[Flag]
+    features: Features
 
 
 def capture_stages(
@@ -80,6 +87,23 @@ class Judge(Stateful):
         }
         self._incidents = Incidents(settings.incident_quiet_s, self.window_s)
         self.max_windows = batch_size(layout, model.part(Predictors))
+        learned = json.dumps(model.learned, sort_keys=True).encode() + model.graphs["gru"]
+        talks = repr(self.known.conversations.tolist()).encode()
+        self._origin = np.array([hashlib.sha256(part).hexdigest() for part in (learned, talks)])
+
+    def snapshot(self) -> dict[str, Array]:
+        return super().snapshot() | {"origin": self._origin}
+
+    def restore(self, state: Mapping[str, Array]) -> None:
+        """The model may have changed since. Open incidents go on, and all else that still fits."""
+        is_same_fit, is_same_baseline = state["origin"] == self._origin
+        self._incidents.restore(under("_incidents", state))
+        if is_same_fit:
+            self.extractor.restore(under("extractor", state))
+        for name, detector in self._detectors.items():
+            own = under(f"_detectors.{name}", state)
+            if own and is_same_fit and (is_same_baseline or name != Rules.name):
+                detector.restore(own)
 
     @property
     def detectors(self) -> list[str]:
@@ -93,7 +117,7 @@ class Judge(Stateful):
         alerts = [
             eve_record(alert, self.known.book) for alert in self._incidents.add(flags, seconds)
         ]
-        return Verdicts(seconds, votes, alerts, flags)
+        return Verdicts(seconds, votes, alerts, flags, features)
 
 
 class Sensor(Stateful):
@@ -102,7 +126,7 @@ class Sensor(Stateful):
     The rows of `export` join the windows of the frames, or make their own if `has_packets` is off.
     """
 
-    STATE = ("_decoder", "_windower", "judge")
+    STATE = ("_decoder", "_windower", "judge", "_lossy_s")
 
     def __init__(
         self,
@@ -118,6 +142,16 @@ class Sensor(Stateful):
             self.judge.known, settings.max_gap_s, self.judge.max_windows
         )
         self.counters = self._decoder.counters
+        self._lossy_s = np.full((MAX_LOSSES, 2), -1, np.int64)  # the first and last of each
+
+    def lose(self, loss: Loss) -> None:
+        """Take word of dropped packets. What seems to be missing in their windows is no alarm."""
+        self.counters[Count.CAPTURE_DROPPED] += loss.packets
+        first_s, last_s = loss.first_ns // SECOND_NS, loss.last_ns // SECOND_NS + 1
+        if self._lossy_s[0, 0] <= first_s <= self._lossy_s[0, 1]:
+            self._lossy_s[0, 1] = max(self._lossy_s[0, 1], last_s)
+        else:
+            self._lossy_s[1:], self._lossy_s[0] = self._lossy_s[:-1], (first_s, last_s)
 
     def push(self, frames: Frames) -> Iterator[Verdicts]:
         """Take in frames. Windows are judged once a batch of them is full."""
@@ -146,6 +180,10 @@ class Sensor(Stateful):
         yield from self.finish()
 
     def _judge(self, windows: Windows) -> Verdicts:
+        second, (first_s, last_s) = windows.windows["second"][:, None], self._lossy_s.T
+        is_lossy = ((first_s <= second) & (second <= last_s)).any(axis=1)
+        windows.windows["fresh"] |= is_lossy
+        windows.windows["partial"] |= is_lossy
         if self._export:
             windows = exports.joined(windows, self._export)
             self.windows_with_rows += int(

@@ -1,5 +1,8 @@
 """`stream.yaml`. The copy at the top of the repository explains each setting."""
 
+import os
+import re
+import socket
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo
@@ -14,6 +17,8 @@ from stillwell.core.terms import DAY_S, SIGNAL_KINDS
 from stillwell.detectors.combine import DETECTORS
 from stillwell.features.known import signal_key
 from stillwell.ingest.clock import DEFAULT_MAX_GAP_S
+from stillwell.ingest.kafka.settings import Kafka, SafeName
+from stillwell.ingest.live import Capture
 from stillwell.surrogates.settings import Evolution
 
 
@@ -23,6 +28,10 @@ class SignalSetting(Point):
 
     def __str__(self) -> str:
         return self.name or f"{self.space} {self.address} of {self.server} unit {self.unit}"
+
+
+def _host_name() -> str:
+    return re.sub(r"[^A-Za-z0-9_.-]", "_", socket.gethostname())[:100] or "sensor"
 
 
 class Settings(Strict):
@@ -39,6 +48,38 @@ class Settings(Strict):
     timezone: str = "UTC"
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
     signals: tuple[SignalSetting, ...] = ()
+    sensor: SafeName = Field(default_factory=_host_name)
+    output: Path | None = None
+    state: Path | None = None
+    user: str | None = None
+    learn_for_s: int = Field(default=DAY_S, ge=60, le=31 * DAY_S)
+    heartbeat_s: int = Field(default=60, ge=0, le=DAY_S)
+    max_lag_s: float = Field(default=10, gt=0)
+    site_wait_s: float = Field(default=5, gt=0, le=3600)
+    metrics: str = "127.0.0.1:9750"
+    capture: Capture = Field(default_factory=Capture)
+    kafka: Kafka = Field(default_factory=Kafka)
+
+    @property
+    def model_folder(self) -> Path:
+        if not self.model:
+            raise StillwellError("name the model folder, with -m or `model` in stream.yaml")
+        return self.model
+
+    @property
+    def state_folder(self) -> Path:
+        folder = Path(os.path.abspath(self.model_folder))
+        return self.state or folder.with_name(f"{folder.name}.state")
+
+    @field_validator("metrics")
+    @classmethod
+    def _listening_address(cls, text: str) -> str:
+        if text.lower() in ("off", "no", "false", ""):
+            return ""
+        host, _, port = text.rpartition(":")
+        if not re.fullmatch(r"[0-9]{1,5}", port) or int(port) > 0xFFFF:
+            raise ValueError("expected host:port, a port, or `off`")
+        return f"{host or '127.0.0.1'}:{port}"
 
     @field_validator("timezone")
     @classmethod
@@ -71,12 +112,23 @@ class Settings(Strict):
 
     @classmethod
     def load(cls, path: Path | None, **flags: Any) -> "Settings":
-        """The file's settings, with the flags that were given on top."""
+        """The file's settings, with the flags that were given on top. A section's are a dict."""
         values = read_yaml(path, cls).model_dump(exclude_unset=True) if path else {}
-        for name, value in values.items():
-            if path and isinstance(value, Path):
-                values[name] = path.parent / value.expanduser()
         try:
-            return cls(**values | {name: flag for name, flag in flags.items() if flag is not None})
+            return cls(**_overlay(_beside(path, values) if path else values, flags))
         except ValidationError as error:
             raise StillwellError(first_problem(error)) from None
+
+
+def _beside(file: Path, value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _beside(file, inner) for name, inner in value.items()}
+    return file.parent / value.expanduser() if isinstance(value, Path) else value
+
+
+def _overlay(values: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
+    return values | {
+        name: _overlay(values.get(name, {}), flag) if isinstance(flag, dict) else flag
+        for name, flag in flags.items()
+        if flag is not None
+    }

@@ -11,7 +11,7 @@ class Evolution(Strict):
     population: int = Field(default=1000, ge=2, le=10_000_000)
     selection: int = Field(default=250, ge=2, le=100_000)
     seeds: int = Field(default=1, ge=1, le=16)
-    generations: int = Field(default=20, ge=0, le=10_000)
+    generations: int = Field(default=30, ge=0, le=10_000)
     components: int = Field(default=16, ge=1, le=64)
     device: Literal["auto", "cpu", "cuda"] = "auto"
 

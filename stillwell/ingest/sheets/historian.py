@@ -7,14 +7,13 @@ import polars as pl
 
 from stillwell.core.batches import Array
 from stillwell.core.errors import StillwellError
-from stillwell.core.export import Export
+from stillwell.core.export import MAX_CELLS, Export
 from stillwell.core.terms import SECOND_NS
 from stillwell.ingest.sheets.labels import LABEL_TITLES, attack_names, events_of_rows, is_label
 from stillwell.ingest.sheets.numbers import BLANKS, Numbers
 from stillwell.ingest.sheets.sheet import ROW, Sheet, plain
 from stillwell.ingest.sheets.times import Calendar, parse_times
 
-MAX_CELLS = 1 << 27
 MAX_NAME = 200
 _TIME_TITLES = ("timestamp", "datetime", "time", "t_stamp", "date")
 _ROW_NUMBERS = ("unnamed0", "index", "id", "row", "no", "")  # as the first column

@@ -1,0 +1,105 @@
+"""Where records go: the contract for an output, and the thread that keeps one from blocking."""
+
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections import deque
+from itertools import islice
+from typing import Any
+
+from stillwell.core.errors import describe
+
+Document = dict[str, Any]
+
+MAX_BACKLOG = 50_000  # records; past it, the newest are counted and dropped
+RETRY_S, STUCK_S = 1.0, 30
+_BATCH = 256
+
+
+class Output(ABC):
+    """Runs in a thread of its own, so it may block. After a failure it gets the same again."""
+
+    name: str
+
+    @abstractmethod
+    def send(self, records: list[Document]) -> None:
+        """Return once the records are safe, or raise."""
+
+    def reopen(self) -> None:  # noqa: B027
+        """Called on SIGHUP."""
+
+    def close(self) -> None:  # noqa: B027
+        """Called last."""
+
+
+class Outlet:
+    def __init__(self, output: Output, max_backlog: int = MAX_BACKLOG) -> None:
+        self.name, self._output, self._max_backlog = output.name, output, max_backlog
+        self.backlog, self.dropped = deque[Document](), 0
+        self.problem, self._sending_since = "", float("inf")  # why it is failing
+        self._change, self._wants_reopening, self._is_closing = threading.Condition(), False, False
+        self._thread = threading.Thread(target=self._run, name=self.name, daemon=True)
+        self._thread.start()
+
+    @property
+    def is_crowded(self) -> bool:
+        """A source that can wait should, from here on."""
+        return len(self.backlog) > self._max_backlog // 4
+
+    @property
+    def is_stuck(self) -> bool:
+        return time.monotonic() - self._sending_since > STUCK_S
+
+    def put(self, records: list[Document]) -> None:
+        with self._change:
+            room = self._max_backlog - len(self.backlog)
+            self.backlog += records[:room]
+            self.dropped += len(records[room:])
+            self._change.notify_all()
+
+    def reopen(self) -> None:
+        with self._change:
+            self._wants_reopening = True
+            self._change.notify_all()
+
+    def settle(self, patience_s: float) -> bool:
+        """Whether all that it was given is safely out."""
+        with self._change:
+            return self._change.wait_for(lambda: not self.backlog, patience_s)
+
+    def close(self, patience_s: float) -> int:
+        """Returns how many records it lost."""
+        is_settled = self.settle(patience_s)
+        with self._change:
+            self._is_closing = True
+            self._change.notify_all()
+        self._thread.join(patience_s * is_settled)
+        return len(self.backlog) + self.dropped
+
+    def _run(self) -> None:
+        while not self._is_closing:
+            with self._change:
+                self._change.wait_for(
+                    lambda: self.backlog or self._wants_reopening or self._is_closing
+                )
+                records = list(islice(self.backlog, _BATCH))
+                is_reopening, self._wants_reopening = self._wants_reopening, False
+            self._sending_since = time.monotonic()
+            try:
+                if is_reopening:
+                    self._output.reopen()
+                if records:
+                    self._output.send(records)
+            except Exception as error:  # an output's failure is never the sensor's
+                with self._change:
+                    self.problem = describe(error)
+                    self._change.wait_for(lambda: self._is_closing, RETRY_S)
+                continue
+            finally:
+                self._sending_since = float("inf")
+            with self._change:
+                for _ in records:
+                    self.backlog.popleft()
+                self.problem = ""
+                self._change.notify_all()
+        self._output.close()

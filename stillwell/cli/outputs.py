@@ -1,0 +1,19 @@
+"""A slip of the hand in naming an output must not cost a capture, a table or a model."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from stillwell.core.errors import StillwellError
+from stillwell.ingest.files import is_capture
+
+
+def check_outputs(outputs: Sequence[Path], model: Path, tables: Sequence[Path] = ()) -> None:
+    if len({path.resolve() for path in outputs}) < len(outputs):
+        raise StillwellError("alerts and --windows cannot go to the same place")
+    for path in outputs:
+        if is_capture(path):
+            raise StillwellError(f"{path} is a capture; choose another name for the output")
+        if path.is_file() and any(map(path.samefile, tables)):
+            raise StillwellError(f"{path} is an input; choose another name for the output")
+        if path.resolve().parent == model.resolve():
+            raise StillwellError(f"{path} is inside the model; choose another place for the output")

@@ -1,0 +1,137 @@
+"""`stillwell watch`."""
+
+import encodings.idna  # noqa: F401  (sockets import it late, when root may be gone)
+import os
+from contextlib import closing
+from pathlib import Path
+
+from stillwell.alerts.eve_file import EveFile, StandardOutput
+from stillwell.alerts.outputs import Output
+from stillwell.cli.apprentice import Apprentice
+from stillwell.cli.outputs import check_outputs
+from stillwell.cli.rehearsal import rehearse
+from stillwell.cli.terminal import progress_bar, say
+from stillwell.core.batches import Frames
+from stillwell.core.errors import StillwellError
+from stillwell.core.model import MANIFEST
+from stillwell.detectors.phrases import listing
+from stillwell.ingest.files import STDIN
+from stillwell.ingest.live import Mirror, check_capture
+from stillwell.ingest.writer import pcap_records
+from stillwell.sensor import states
+from stillwell.sensor.metrics import serve_metrics
+from stillwell.sensor.post import Post, load_sensor
+from stillwell.sensor.privileges import become, pick_user
+from stillwell.sensor.settings import Settings
+from stillwell.sensor.span import Span
+from stillwell.sensor.watch import Signals, Watch
+
+
+def run_watch(settings: Settings, is_central: bool) -> None:
+    is_live = bool(settings.capture.interfaces)
+    if not is_live and not settings.kafka.topic:
+        raise StillwellError("name an interface with -i, or a topic with --brokers and --topic")
+    if is_live and is_central:
+        raise StillwellError("--central reads a topic of device states, not an interface")
+    signals = Signals()
+    if is_live:
+        check_capture(settings.capture)
+    is_new = settings.output and not settings.output.exists()
+    with closing(Watch(settings, *_outputs(settings), say)) as watch:
+        if is_live:
+            _watch_span(watch, signals, settings.output if is_new else None)
+        else:
+            _watch_topic(watch, signals, is_central)
+
+
+def _outputs(settings: Settings) -> tuple[list[Output], Output | None]:
+    """Those for alerts, and the one for device states."""
+    kafka, outputs, for_states = settings.kafka, list[Output](), None
+    if kafka.alerts_topic or kafka.states_topic:
+        from stillwell.alerts.topic import Topic
+        from stillwell.ingest.kafka.cluster import Cluster
+
+        topics = [kafka.alerts_topic, kafka.states_topic, kafka.topic]
+        if len(set(filter(None, topics))) < len(list(filter(None, topics))):
+            raise StillwellError("packets, alerts and device states each need a topic of their own")
+        cluster = Cluster(kafka)
+        outputs += [Topic(cluster, kafka.alerts_topic)] if kafka.alerts_topic else []
+        for_states = (
+            Topic(cluster, kafka.states_topic, states.encode) if kafka.states_topic else None
+        )
+    if settings.output and settings.output != STDIN:
+        check_outputs([settings.output], settings.model_folder)
+        return [EveFile(settings.output), *outputs], for_states
+    return [StandardOutput(), *outputs], for_states
+
+
+def _start(watch: Watch, source: str) -> None:
+    if watch.settings.metrics:
+        serve_metrics(watch)
+    say(f"Watching {source}.")
+
+
+def _watch_span(watch: Watch, signals: Signals, new_output: Path | None) -> None:
+    settings, folder = watch.settings, watch.settings.model_folder
+    user = pick_user(settings.user, folder.absolute())
+    taker: Post | Apprentice
+    with progress_bar("Starting", None):
+        if (folder / MANIFEST).exists():
+            rehearse(settings)
+            taker = Post(settings.sensor, folder, watch)
+        else:
+            pcap_records(Frames.tick(0))  # compiles what the journal needs
+            taker = Apprentice(watch)
+    mirror = Mirror(settings.capture)
+    if user:
+        own = [new_output] if new_output and new_output != STDIN else []
+        if not settings.state_folder.exists():
+            settings.state_folder.mkdir(parents=True, mode=0o750)
+            own.append(settings.state_folder)
+        for path in own:
+            os.chown(path, user.pw_uid, user.pw_gid, follow_symlinks=False)
+        become(user)
+        os.environ["XDG_CACHE_HOME"] = str(settings.state_folder / "cache")
+        _warn_of_reach(settings, user.pw_name)
+    if isinstance(taker, Apprentice):
+        taker.begin()
+    _start(watch, listing(settings.capture.interfaces) + (f" as {user.pw_name}" if user else ""))
+    watch.run(Span(mirror, watch, taker), signals)
+
+
+def _warn_of_reach(settings: Settings, user: str) -> None:
+    needs = [(settings.model_folder.absolute().parent, os.X_OK, "load the model again")]
+    if settings.output and settings.output != STDIN:
+        needs.append((settings.output.absolute().parent, os.W_OK, "start a new alert file"))
+    for folder, right, job in needs:
+        if not os.access(folder, right):
+            say(f"warning: {user} may not use {folder}, so cannot {job}; see --user")
+
+
+def _watch_topic(watch: Watch, signals: Signals, is_central: bool) -> None:
+    from stillwell.cli.centre import Gathering
+    from stillwell.ingest.kafka.cluster import Cluster
+    from stillwell.sensor.centre import Centre
+    from stillwell.sensor.sites import Sites
+    from stillwell.sensor.worker import Worker
+
+    settings, folder = watch.settings, watch.settings.model_folder
+    cluster, topic = Cluster(settings.kafka), str(settings.kafka.topic)
+    partitions, has_model = cluster.partitions_of(topic), (folder / MANIFEST).exists()
+    if is_central and has_model:
+        Centre(watch)  # a bad model is refused now, and not at the first message
+    elif not is_central and (has_model or not any(folder.glob(f"*/{MANIFEST}"))):
+        load_sensor(folder, settings)
+    if settings.user and (user := pick_user(settings.user, None)):
+        become(user)
+    gathering = Gathering(cluster, topic, watch) if is_central and not has_model else None
+    _start(watch, f"the topic {topic} in the group {settings.kafka.group}")
+    if gathering:
+        watch.run(gathering, signals)
+        if not gathering.is_done:
+            return
+        with watch.busy():
+            gathering.fit()
+        watch.is_learning = False
+    station = Centre if is_central else Sites
+    watch.run(Worker(cluster, topic, partitions, watch, lambda: station(watch)), signals)

@@ -1,0 +1,1 @@
+"""Captures carried over Kafka. Only `settings` and `messages` work without the extra."""
