@@ -20,6 +20,7 @@ benchmark: .venv/installed
 	-$(BIN)/python benchmarks/simulated.py
 	-$(BIN)/python benchmarks/public.py
 	-$(BIN)/python benchmarks/live.py
+	-$(BIN)/python benchmarks/console.py
 	-$(BIN)/python benchmarks/surrogates.py
 	-$(BIN)/python benchmarks/first_paper.py
 	-$(BIN)/python benchmarks/second_paper.py
@@ -29,5 +30,5 @@ check-install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -c constraints.txt -e '.[train,kafka,dev]'
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[train,kafka,explain,dev]'
 	touch $@

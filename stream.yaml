@@ -3,7 +3,7 @@
 # The model folder that `learn` writes and `detect` reads, relative to this file.
 # model: plant-model
 
-# Which detectors vote. A window is flagged when any one of them flags it.
+# Which detectors vote, plugins too. A window is flagged when any one of them flags it.
 detectors: [rules, classifier, surrogate, local, global]
 
 # How many false incidents of severity 1 or 2 you will put up with. `learn` keeps thresholds for
@@ -54,6 +54,24 @@ signals: []
 #  - {name: Pump hours, kind: counter, device: High lift}
 #  - {name: Office temperature, kind: ignored}
 
+# ---- What is kept, shown and sent ----
+
+# Where incidents, their packets and other working files go. By default, MODEL.state.
+# state: /var/lib/stillwell/state
+
+# Whether `watch`, `detect` and `report` keep incidents there, and how much room their packets get.
+keep: true
+evidence_mb: 512
+
+console:
+  listen: 127.0.0.1:9751
+  hosts: []  # names that a browser may know it by, besides that address and localhost
+
+# Where `watch` and `detect` also send their alerts. docs/outputs.md has every option.
+outputs: []
+#  - {type: syslog, host: siem.example, transport: tls, format: cef}
+#  - {type: eve, path: eve.json, rotate_mb: 10, keep: 30}
+
 # ---- For `watch` and `publish` ----
 
 # This sensor's name, in its alerts and its Kafka messages. By default, the host's.
@@ -61,9 +79,6 @@ signals: []
 
 # The EVE file that `watch` adds to, in place of standard output.
 # output: eve.json
-
-# Where `watch` keeps its own files. By default, MODEL.state beside the model.
-# state: /var/lib/stillwell/state
 
 # Who root becomes once capture is open. By default whoever ran sudo, else the owner of the model's
 # folder, else nobody.

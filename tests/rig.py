@@ -32,6 +32,12 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def make_certificate():
+    """`cert` and `key` for 127.0.0.1, in the current folder."""
+    make = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key -out cert -subj /CN=test -addext"
+    subprocess.run([*make.split(), "subjectAltName=IP:127.0.0.1"], check=True, capture_output=True)
+
+
 def unique(name):
     return f"{name}{uuid.uuid4().hex[:8]}"
 

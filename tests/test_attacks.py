@@ -5,8 +5,8 @@ import pytest
 from support import T0, alerts, decode, plant, scene, signatures, told
 
 from stillwell.core.addresses import host_id
-from stillwell.core.baseline import Conversation
 from stillwell.core.batches import Frames
+from stillwell.core.entries import Conversation
 from stillwell.core.terms import SECOND_NS, SYN
 from stillwell.lab import attacks, everyday, modbus, wire
 from stillwell.lab.attacks import inject, one_write

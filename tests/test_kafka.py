@@ -4,7 +4,6 @@ import json
 import shutil
 import signal
 import ssl
-import subprocess
 import time
 from contextlib import closing
 from pathlib import Path
@@ -221,8 +220,7 @@ def test_a_broker_outage_is_reported_and_loses_nothing(site, attacked, expected)
 
 
 def test_tls_is_verified(site, capsys):
-    make = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key -out cert -subj /CN=test -addext"
-    subprocess.run([*make.split(), "subjectAltName=IP:127.0.0.1"], check=True, capture_output=True)
+    rig.make_certificate()
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain("cert", "key")
     relay = rig.Relay(lambda plain: context.wrap_socket(plain, server_side=True))

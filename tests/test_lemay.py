@@ -2,7 +2,9 @@
 
 import csv
 import json
+import shutil
 from datetime import datetime
+from pathlib import Path
 
 import pytest
 from support import DATA, needs_data, told
@@ -40,6 +42,7 @@ def detect(tmp_path_factory):
             ]
             return [a for a in map(json.loads, alerts) if a["alert"]["severity"] <= 2], flagged
 
+    detect.model, detect.eve = model, eve
     return detect
 
 
@@ -60,6 +63,23 @@ def test_the_fake_command_is_one_incident_and_the_rest_is_quiet(detect):
     assert alert["alert"]["severity"] == 1
     assert told(alert, "observed") == "192.168.1.101 set coil 2 of 192.168.1.102 unit 1 to on"
     assert flagged == [int(events("fake_command")[0][0])]
+
+
+@pytest.mark.parametrize("options", [[], ["--no-keep"]])
+def test_accepting_the_fake_command_hides_it_and_nothing_else(detect, options):
+    shutil.rmtree(f"{detect.model}.state", ignore_errors=True)
+    others = [detect(name, "--no-keep") for name in CAPTURES[1:]]
+    before = (alert,), _ = detect("fake_command", *options)
+    decision = [told(alert, "incident"), "-m", detect.model, "--alerts", detect.eve]
+    assert run(["accept", *decision]) == 0
+    try:
+        assert detect("fake_command") == ([], [])
+        assert "17:40:10" not in Path(detect.eve).read_text()
+        for name, (alerts, flagged) in zip(CAPTURES[1:], others, strict=True):
+            assert (len(detect(name)[0]), detect(name)[1]) == (len(alerts), flagged)
+    finally:
+        assert run(["undo", *decision]) == 0
+    assert detect("fake_command") == before
 
 
 @pytest.mark.parametrize(

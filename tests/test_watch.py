@@ -188,7 +188,7 @@ def test_a_failing_output_keeps_its_records_in_order_up_to_a_bound(memory):
 def test_an_eve_file_holds_whole_lines_after_a_power_cut_and_a_full_disk(tmp_path):
     path = tmp_path / "eve"
     path.write_text('{"cut": ')
-    file, limits = EveFile(path), resource.getrlimit(resource.RLIMIT_FSIZE)
+    file, limits = EveFile(EveFile.Options(path=path)), resource.getrlimit(resource.RLIMIT_FSIZE)
     file.send([{"n": 1}])
     resource.setrlimit(resource.RLIMIT_FSIZE, (25, limits[1]))
     try:

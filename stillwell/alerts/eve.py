@@ -3,15 +3,20 @@
 import base64
 import hashlib
 import ipaddress
+import json
 import struct
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from stillwell.alerts.incidents import Alert
 from stillwell.core.addresses import FAMILY, NAMED, AddressBook
+from stillwell.core.grants import Grant
 from stillwell.core.terms import APPS, ICMPV6, LLC, TCP, UDP, protocol_name
+from stillwell.detectors.grants import TOO_BROAD
 from stillwell.detectors.kinds import KINDS, TACTICS
 
+MAX_GRANTS_TOLD = 24  # so that a record fits in a syslog message
 TIME_FORMAT = "%Y-%m-%dT%H:%M:%S.%f%z"
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
@@ -55,6 +60,7 @@ def eve_record(alert: Alert, book: AddressBook) -> dict[str, Any]:
         "device": [book.text(subject.target)] if subject.target & FAMILY == NAMED else [],
         "mitre_technique_id": list(kind.techniques),
         "mitre_tactic_id": list(dict.fromkeys(TACTICS[name] for name in kind.techniques)),
+        "accept": as_lines(alert.grants) if len(alert.grants) <= MAX_GRANTS_TOLD else [],
     }
     return {
         "timestamp": time.strftime(TIME_FORMAT),
@@ -71,6 +77,11 @@ def eve_record(alert: Alert, book: AddressBook) -> dict[str, Any]:
             "metadata": {name: values for name, values in metadata.items() if values},
         },
     }
+
+
+def as_lines(grants: Sequence[Grant]) -> list[str]:
+    """Such as `hosts: {"address": "192.0.2.9"}`. None, for an incident that cannot be accepted."""
+    return [] if TOO_BROAD in grants else [f"{name}: {json.dumps(entry)}" for name, entry in grants]
 
 
 def _proto(protocol: int) -> str:

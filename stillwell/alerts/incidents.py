@@ -3,24 +3,32 @@
 import hashlib
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 
+from stillwell.alerts.mutes import Mutes
 from stillwell.core.addresses import MANY, NOBODY
 from stillwell.core.batches import Array
+from stillwell.core.grants import Grant, gather
 from stillwell.core.state import Stateful
+from stillwell.core.tables import MISSING
 from stillwell.detectors import kinds
 from stillwell.detectors.combine import Flag
 from stillwell.detectors.contract import Reason, Subject
+from stillwell.detectors.grants import TOO_BROAD
 from stillwell.detectors.kinds import KINDS, Scope
+from stillwell.features.extractor import Extractor
 
 DEFAULT_QUIET_S, MIN_QUIET_WINDOWS = 60, 5
 MAX_ALIKE = 3  # open incidents that differ in one part of the key, before the rest share one
 MAX_OPEN = 1024
 MAX_HOSTS = 1024
+MAX_GRANTS = 64
+_MAX_REMEMBERED = 1024
+_UNRATED = 4  # the severity of an incident before its first flag
 _ANY = -2  # in a key: whichever unit or address
 
 
@@ -41,6 +49,10 @@ class Incident:
     last_second: int
     hosts: set[int]
     detectors: list[str]
+    opened_second: int
+    grants: dict[str, Grant] = field(default_factory=dict)  # all that would make it normal
+    granted: dict[object, float] = field(default_factory=dict)  # the top score of each such flag
+    muted: Subject | None = None  # its flag that was kept quiet, if none has alerted
 
 
 class Alert(NamedTuple):
@@ -50,33 +62,81 @@ class Alert(NamedTuple):
     subject: Subject
     detectors: tuple[str, ...]
     reason: Reason
+    grants: Sequence[Grant] = ()
+    signal: int = MISSING
+    is_muted: bool = False
 
 
 class Incidents(Stateful):
-    def __init__(self, quiet_s: int = DEFAULT_QUIET_S, window_s: int = 1) -> None:
-        self._quiet_s = max(quiet_s, MIN_QUIET_WINDOWS * window_s)
-        self._open: dict[Key, Incident] = {}
+    """Given the `extractor` that the flags came from, it works out their grants too."""
+
+    def __init__(
+        self, quiet_s: int = DEFAULT_QUIET_S, window_s: int = 1, extractor: Extractor | None = None
+    ) -> None:
+        self.quiet_s = max(quiet_s, MIN_QUIET_WINDOWS * window_s)
+        self._extractor, self._open = extractor, dict[Key, Incident]()
+        self.mutes = Mutes(extractor.known.baseline.mutes if extractor else ())
+        self.touched: dict[str, Incident] = {}  # by the last `add`
 
     def add(self, flags: Sequence[Flag], seconds: Array) -> Iterator[Alert]:
         """`flags` come in window order, and `seconds` says when each window starts."""
+        self.touched = {}
         for window, group in groupby(flags, lambda flag: flag.window):
             now = int(seconds[window])
             self._open = {
                 key: incident
                 for key, incident in self._open.items()
-                if abs(now - incident.last_second) <= self._quiet_s
+                if abs(now - incident.last_second) <= self.quiet_s
             }
             news: dict[str, tuple[Incident, Flag]] = {}
             for flag in group:
                 incident = self._incident_for(flag, now)
-                if flag.subject.severity < incident.severity:
-                    incident.severity = flag.subject.severity
+                if self._is_news(incident, flag):
                     news[incident.id] = (incident, flag)
-                incident.last_second = now
+                incident.last_second, self.touched[incident.id] = now, incident
                 if flag.detector not in incident.detectors:
                     incident.detectors.append(flag.detector)
+                self._note_grants(incident, flag)
             for incident, flag in news.values():
-                yield Alert(incident.id, flag.subject, tuple(incident.detectors), flag.reason())
+                yield Alert(
+                    *(incident.id, flag.subject, tuple(incident.detectors), flag.reason()),
+                    *(list(incident.grants.values()), flag.signal, incident.muted is not None),
+                )
+
+    def _is_news(self, incident: Incident, flag: Flag) -> bool:
+        """A muted incident alerts when its mute ends, or with a flag that it does not cover."""
+        subject, muted = flag.subject, incident.muted
+        is_graver, is_muted = subject.severity < incident.severity, self.mutes.hide(subject)
+        if muted and not is_muted and self.mutes.hide(muted._replace(ts_ns=subject.ts_ns)):
+            is_muted = not is_graver and (
+                KINDS[subject.kind].is_model or subject.target == muted.target
+            )
+        if is_muted and incident.severity != _UNRATED:
+            return False
+        if not is_graver and not muted:
+            return False
+        incident.severity, incident.muted = subject.severity, subject if is_muted else None
+        return True
+
+    def _note_grants(self, incident: Incident, flag: Flag) -> None:
+        """Once a rule is granted, the models no longer see its packets, and need no grant."""
+        kind, grants = KINDS[flag.subject.kind], incident.grants
+        is_echo = (
+            kind.is_model
+            and kind.scope is not Scope.PROCESS
+            and not KINDS[incident.key.kind].is_model
+        )
+        if (
+            self._extractor
+            and not is_echo
+            and TOO_BROAD[0] not in grants
+            and _is_novel(incident, flag)
+        ):
+            found = list(flag.grants(self._extractor))
+            if TOO_BROAD not in found:
+                gather(found, grants)
+            if TOO_BROAD in found or len(grants) > MAX_GRANTS:
+                incident.grants = {TOO_BROAD[0]: TOO_BROAD}
 
     def _incident_for(self, flag: Flag, now: int) -> Incident:
         key = _key(flag.subject)
@@ -84,7 +144,9 @@ class Incidents(Stateful):
         if incident is None:
             key = self._widen(key)
             name = repr((KINDS[key.kind].signature_id, *key[1:], now)).encode()
-            fresh = Incident(hashlib.sha256(name).hexdigest()[:8], key, 4, now, set(), [])
+            fresh = Incident(
+                hashlib.sha256(name).hexdigest()[:8], key, _UNRATED, now, set(), [], now
+            )
             incident = self._open.setdefault(key, fresh)
         if incident.key.kind == key.kind and len(incident.hosts) < MAX_HOSTS:
             incident.hosts |= _hosts(flag.subject)
@@ -115,14 +177,31 @@ class Incidents(Stateful):
         return key
 
     def snapshot(self) -> dict[str, Array]:
-        text = json.dumps([vars(incident) for incident in self._open.values()], default=sorted)
+        text = json.dumps(
+            [vars(incident) | {"granted": {}} for incident in self._open.values()], default=sorted
+        )
         return {"open": np.array(text)}
 
     def restore(self, state: Mapping[str, Array]) -> None:
         self._open = {}
         for saved in json.loads(str(state["open"])):
             key = Key(*saved["key"])
-            self._open[key] = Incident(**saved | {"key": key, "hosts": set(saved["hosts"])})
+            muted = saved["muted"] and Subject(*saved["muted"])
+            grants = {name: tuple(grant) for name, grant in saved["grants"].items()}
+            typed = {"key": key, "hosts": set(saved["hosts"]), "muted": muted, "grants": grants}
+            self._open[key] = Incident(**saved | typed)
+
+
+def _is_novel(incident: Incident, flag: Flag) -> bool:
+    """Most flags repeat the last window's, and would be granted the same again."""
+    key = (flag.scores.measure, flag.signal, flag.subject._replace(ts_ns=0, client_port=0))
+    score = flag.scores.score[flag.item]
+    if score <= incident.granted.get(key, -np.inf) and flag.subject.kind not in kinds.OF_AMOUNT:
+        return False
+    if len(incident.granted) > _MAX_REMEMBERED:
+        incident.granted.clear()
+    incident.granted[key] = score
+    return True
 
 
 def _key(subject: Subject) -> Key:

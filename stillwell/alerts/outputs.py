@@ -4,9 +4,12 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections import deque
+from collections.abc import Callable
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
+from stillwell.core.documents import Strict
 from stillwell.core.errors import describe
 
 Document = dict[str, Any]
@@ -19,11 +22,21 @@ _BATCH = 256
 class Output(ABC):
     """Runs in a thread of its own, so it may block. After a failure it gets the same again."""
 
-    name: str
+    name = ""  # for messages
+
+    class Options(Strict):
+        """Its settings in `stream.yaml`."""
+
+    def __init__(self, options: Any, folder: Path) -> None:
+        """`folder` is for any files of its own."""
+        self.options = options
 
     @abstractmethod
     def send(self, records: list[Document]) -> None:
         """Return once the records are safe, or raise."""
+
+    def tend(self) -> None:  # noqa: B027
+        """Called about once a second, and after `send`. Raise if the output is failing."""
 
     def reopen(self) -> None:  # noqa: B027
         """Called on SIGHUP."""
@@ -79,27 +92,30 @@ class Outlet:
     def _run(self) -> None:
         while not self._is_closing:
             with self._change:
-                self._change.wait_for(
-                    lambda: self.backlog or self._wants_reopening or self._is_closing
-                )
+                self._change.wait_for(self._has_work, RETRY_S)
                 records = list(islice(self.backlog, _BATCH))
                 is_reopening, self._wants_reopening = self._wants_reopening, False
+            reopening = _attempt(self._output.reopen) if is_reopening else ""
             self._sending_since = time.monotonic()
-            try:
-                if is_reopening:
-                    self._output.reopen()
-                if records:
-                    self._output.send(records)
-            except Exception as error:  # an output's failure is never the sensor's
-                with self._change:
-                    self.problem = describe(error)
-                    self._change.wait_for(lambda: self._is_closing, RETRY_S)
-                continue
-            finally:
-                self._sending_since = float("inf")
+            sending = _attempt(self._output.send, records) if records else ""
             with self._change:
-                for _ in records:
+                for _ in () if sending else records:
                     self.backlog.popleft()
-                self.problem = ""
                 self._change.notify_all()
-        self._output.close()
+            tending = _attempt(self._output.tend)
+            self.problem, self._sending_since = sending or tending or reopening, float("inf")
+            with self._change:
+                self._change.wait_for(lambda: self._is_closing, RETRY_S * bool(self.problem))
+        self.problem = _attempt(self._output.close) or self.problem * bool(self.backlog)
+
+    def _has_work(self) -> bool:
+        return bool(self.backlog) or self._wants_reopening or self._is_closing
+
+
+def _attempt(job: Callable[..., None], *arguments: Any) -> str:
+    """Why it failed, if it did. An output's failure is never the sensor's."""
+    try:
+        job(*arguments)
+    except Exception as error:
+        return describe(error)
+    return ""

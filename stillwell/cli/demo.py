@@ -6,13 +6,14 @@ from pathlib import Path
 
 from stillwell.cli.detect import run_detect
 from stillwell.cli.learn import check_can_learn, run_learn
+from stillwell.cli.report import run_report
 from stillwell.cli.terminal import console, say, table
 from stillwell.core.errors import StillwellError
 from stillwell.ingest.writer import write_pcap
 from stillwell.lab import story
 from stillwell.sensor.settings import Settings
 
-_MARKER = "README.txt"
+_MARKER, _REPORT = "README.txt", "report.html"
 _ABOUT = """Made by `stillwell demo`, which overwrites this folder's files when it runs again.
 clean.pcap and attacked.pcap are simulated traffic. model/ was learned from the first, and
 alerts.json holds what `stillwell detect attacked.pcap -m model` finds in the second.
@@ -22,8 +23,9 @@ alerts.json holds what `stillwell detect attacked.pcap -m model` finds in the se
 def run_demo(folder: Path | None, settings: Settings) -> None:
     check_can_learn()
     if folder is None:
+        report = Path(tempfile.mkdtemp(prefix="stillwell-demo."), _REPORT)
         with tempfile.TemporaryDirectory(prefix="stillwell-demo.") as scratch:
-            _play(Path(scratch), settings)
+            _play(Path(scratch), report, settings)
         say("Run `stillwell demo -o DIR` to keep the captures, the model and the alerts.")
         return
     folder.mkdir(parents=True, exist_ok=True)
@@ -31,12 +33,13 @@ def run_demo(folder: Path | None, settings: Settings) -> None:
     if any(folder.iterdir()) and not (marker.is_file() and marker.read_bytes() == _ABOUT.encode()):
         raise StillwellError(f"{folder} is not empty; choose a new folder for the demo")
     marker.write_bytes(_ABOUT.encode())
-    _play(folder, settings)
-    say(f"The captures, the model and the alerts are in {folder}.")
+    _play(folder, folder / _REPORT, settings)
+    say(f"Open that in a browser, or run `stillwell console -m {folder / 'model'}`.")
 
 
-def _play(folder: Path, settings: Settings) -> None:
-    settings = settings.model_copy(update={"model": folder / "model"})
+def _play(folder: Path, report: Path, settings: Settings) -> None:
+    own = {"model": folder / "model", "state": None, "outputs": ()}  # its attacks page nobody
+    settings = settings.model_copy(update=own)
     clean, attacked = folder / "clean.pcap", folder / "attacked.pcap"
     say("Simulating a water plant: an HMI, four PLCs, eight tanks.")
     runs = {clean: story.clean_run(settings.seed), attacked: story.attacked_run(settings.seed + 1)}
@@ -47,3 +50,4 @@ def _play(folder: Path, settings: Settings) -> None:
     script = [(story.clock_time(event), event.label) for event in story.EVENTS]
     console(sys.stdout).print("", table("Simulated attacks", ("Time (UTC)", "What"), script), "")
     run_detect([attacked], folder / "alerts.json", None, settings, table_to=sys.stdout)
+    run_report([attacked], report, None, settings)

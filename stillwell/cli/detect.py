@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import IO, Any
 
 from stillwell.alerts import votes
+from stillwell.cli.keeping import keeping, name_of
 from stillwell.cli.outputs import check_outputs
-from stillwell.cli.reading import check_undamaged
 from stillwell.cli.replay import Replay
+from stillwell.cli.sending import listed_outputs, sending
 from stillwell.cli.terminal import console, incident_table, say
 from stillwell.core.counters import Count
 from stillwell.detectors.phrases import counted
@@ -32,15 +33,20 @@ def run_detect(
     check_outputs([alerts, windows] if windows else [alerts], replay.folder, replay.inputs.tables)
     shown: list[dict[str, Any]] = []
     severities: dict[str, int] = {}
-    seconds = 0
-    with replay.run("Detecting") as all_verdicts, ExitStack() as stack:
+    seconds = muted = 0
+    with ExitStack() as stack:
+        send = stack.enter_context(sending(listed_outputs(settings), settings.sensor))
+        all_verdicts = stack.enter_context(replay.run("Detecting"))
+        stack.enter_context(keeping(replay, name_of(inputs), settings))
         csv = _open(windows, stack) if windows else None
         eve = _open(alerts, stack)
         if csv:
-            csv.write(votes.HEADER)
+            csv.write(votes.vote_header(replay.sensor.judge.detectors))
         for verdicts in all_verdicts:
             seconds += len(verdicts.seconds) * replay.sensor.judge.window_s
             shown += verdicts.alerts[: _MOST_SHOWN - len(shown)]
+            send(verdicts.alerts)
+            muted += len(verdicts.news) - len(verdicts.alerts)
             for record in verdicts.alerts:
                 print(json.dumps(record), file=eve, flush=True)
                 severities[record["alert"]["metadata"]["incident"][0]] = record["alert"]["severity"]
@@ -56,9 +62,10 @@ def run_detect(
     by_severity = ", ".join(f"{count:,} of severity {severity}" for severity, count in tally)
     say(
         f"{' and '.join(read)} in {seconds:,} s: "
-        f"{counted(len(severities), 'incident')}{f' ({by_severity})' if tally else ''}."
+        f"{counted(len(severities), 'incident')}{f' ({by_severity})' if tally else ''}"
+        f"{f', and {muted:,} muted' if muted else ''}."
     )
-    check_undamaged(replay.inputs)
+    replay.inputs.check_undamaged()
 
 
 def _open(path: Path, stack: ExitStack) -> IO[str]:

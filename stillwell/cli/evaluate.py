@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from stillwell.cli.reading import check_undamaged, open_labels
+from stillwell.cli.reading import open_labels
 from stillwell.cli.replay import Replay
 from stillwell.cli.terminal import console, delay, say, table
 from stillwell.core.errors import StillwellError
@@ -34,7 +34,7 @@ def run_evaluate(paths: list[Path], labels: Path | None, as_json: bool, settings
         print(json.dumps(report, indent=2))
     else:
         _show(report)
-    check_undamaged(replay.inputs)
+    replay.inputs.check_undamaged()
 
 
 def _figure(value: float | None) -> str:

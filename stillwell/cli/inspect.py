@@ -5,9 +5,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from stillwell.cli.reading import check_undamaged, open_inputs, reading, warn_of_blind_spots
-from stillwell.cli.terminal import console, table
+from stillwell.cli.reading import reading
+from stillwell.cli.terminal import console, say, table
 from stillwell.sensor.inventory import MAX_ENTRIES, Inventory, describe_table
+from stillwell.sensor.playback import open_inputs
 from stillwell.sensor.settings import Settings
 
 _MOST_ROWS = 40
@@ -16,7 +17,7 @@ _MOST_ROWS = 40
 def run_inspect(paths: list[Path], as_json: bool, settings: Settings) -> None:
     inputs = open_inputs(paths, settings)
     with reading(inputs, "Reading", needs_packets=False) as frames:
-        inventory = Inventory(frames, settings.max_gap_s)
+        inventory = Inventory.of(frames, settings.max_gap_s)
     described = {"table": describe_table(inputs.export)} if inputs.export else {}
     if as_json:
         print(json.dumps(inventory.report() | described, indent=2))
@@ -25,8 +26,8 @@ def run_inspect(paths: list[Path], as_json: bool, settings: Settings) -> None:
             _show(inventory.report())
         if described:
             _show_table(described["table"])
-    warn_of_blind_spots(inputs, inventory.counters)
-    check_undamaged(inputs)
+    inputs.warn_of_blind_spots(inventory.counters, say)
+    inputs.check_undamaged()
 
 
 def _show_table(report: dict[str, Any]) -> None:
@@ -87,4 +88,4 @@ def _show(report: dict[str, Any]) -> None:
     for section in sections:
         _section(*section)
     if not report["complete"]:
-        out.print(f"\nEach list stops at its first {MAX_ENTRIES:,} entries.")
+        out.print(f"\nEach list stops at {MAX_ENTRIES:,} entries.")

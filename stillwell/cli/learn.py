@@ -6,23 +6,18 @@ from pathlib import Path
 
 import numpy as np
 
-from stillwell.cli.reading import (
-    check_overlap,
-    check_readable,
-    check_undamaged,
-    open_inputs,
-    open_labels,
-    reading,
-    warn_of_blind_spots,
-)
+from stillwell.cli.reading import open_labels, reading
 from stillwell.cli.terminal import progress_bar, say
+from stillwell.core.addresses import host_id
+from stillwell.core.editing import locked, read_text
 from stillwell.core.errors import StillwellError
 from stillwell.core.events import covered
-from stillwell.core.model import BASELINE, Model, check_destination
+from stillwell.core.model import BASELINE, Model, check_destination, read_decisions
 from stillwell.core.terms import DAY_S
 from stillwell.detectors.phrases import counted, duration, listing
 from stillwell.ingest.decoder import Decoder
 from stillwell.ingest.inputs import Inputs
+from stillwell.sensor.playback import open_inputs
 from stillwell.sensor.settings import Settings
 from stillwell.training.recording import Recording, check_enough, record, record_table
 
@@ -42,18 +37,22 @@ def read_recording(inputs: Inputs, decoder: Decoder, window_s: int, max_gap_s: i
     else:
         with reading(inputs, "Reading") as frames:
             recording = record(frames, decoder, inputs.export)
-    check_undamaged(inputs)
-    check_readable(recording.counters)
-    check_overlap(inputs, int(np.count_nonzero(~np.isnan(recording.views[0].columns))))
-    warn_of_blind_spots(inputs, recording.counters)
+    inputs.check_undamaged()
+    inputs.check_understood(
+        recording.counters, int(np.count_nonzero(~np.isnan(recording.views[0].columns)))
+    )
+    inputs.warn_of_blind_spots(recording.counters, say)
     return replace(recording, events=inputs.events or [])
 
 
-def run_learn(paths: list[Path], labels: Path | None, settings: Settings) -> None:
+def run_learn(
+    paths: list[Path], labels: Path | None, settings: Settings, device: str | None = None
+) -> None:
     if not settings.model:
         raise StillwellError("name the model folder to write, with -o or `model` in stream.yaml")
     check_can_learn()
     check_destination(settings.model)
+    host = _host_to_relearn(device, settings.model) if device else None
     inputs = open_inputs(paths, settings)
     events, window_s = (
         open_labels(labels, inputs, settings),
@@ -69,17 +68,54 @@ def run_learn(paths: list[Path], labels: Path | None, settings: Settings) -> Non
         recording = replace(recording, events=sorted({*events, *recording.events}))
     if settings.operating_point == "precision" and not recording.events:
         raise StillwellError("`operating_point: precision` needs labelled attacks; give --labels")
-    fit_and_save(recording, settings)
+    if host is None:
+        fit_and_save(recording, settings)
+    else:
+        _relearn(host, recording, settings)
 
 
-def fit_and_save(recording: Recording, settings: Settings) -> None:
+def _fit(recording: Recording, settings: Settings) -> Model:
     check_enough(recording)
     from stillwell.training.learn import STEPS, learn  # slow to import
 
     with progress_bar("Learning", STEPS + 1) as bar:
-        model = learn(recording, settings, bar.step)
-    model.save(settings.model_folder)
-    _summarise(model, settings.model_folder)
+        return learn(recording, settings, bar.step)
+
+
+def fit_and_save(recording: Recording, settings: Settings) -> None:
+    """The decisions of a model that it replaces still stand."""
+    model, folder = _fit(recording, settings), settings.model_folder
+    try:
+        decisions = read_decisions(folder / BASELINE) if (folder / BASELINE).exists() else []
+    except StillwellError as error:
+        say(f"warning: any decisions stay behind in {folder}.previous: {error}")
+        decisions = []
+    model.baseline = model.baseline.model_copy(update={"decisions": decisions})
+    model.save(folder)
+    _summarise(model, folder)
+    if decisions:
+        say(f"Kept the {counted(len(decisions), 'decision')} of the model that it replaces.")
+
+
+def _host_to_relearn(device: str, folder: Path) -> int:
+    Model.load(folder).check_judges_packets(folder)
+    try:
+        return host_id(device)
+    except ValueError:
+        raise StillwellError(f"--device {device}: expected an IP address") from None
+
+
+def _relearn(host: int, recording: Recording, settings: Settings) -> None:
+    folder, name = settings.model_folder, recording.book.text(host)
+    if host not in recording.clean_views()[0].rows.keys["src"]:
+        raise StillwellError(f"{name} sends nothing in the input")
+    new = _fit(recording, settings)
+    from stillwell.training.relearn import relearn
+
+    with locked(folder):
+        old = replace(Model.load(folder), baseline_text=read_text(folder / BASELINE))
+        relearn(old, new, host, recording).save(folder)
+    say(f"Learned {name} again. The old model is {folder}.previous.")
 
 
 def _summarise(model: Model, folder: Path) -> None:

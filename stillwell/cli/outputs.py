@@ -9,7 +9,7 @@ from stillwell.ingest.files import is_capture
 
 def check_outputs(outputs: Sequence[Path], model: Path, tables: Sequence[Path] = ()) -> None:
     if len({path.resolve() for path in outputs}) < len(outputs):
-        raise StillwellError("alerts and --windows cannot go to the same place")
+        raise StillwellError("two outputs cannot go to the same place")
     for path in outputs:
         if is_capture(path):
             raise StillwellError(f"{path} is a capture; choose another name for the output")

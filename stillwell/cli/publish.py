@@ -5,7 +5,7 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from stillwell.cli.reading import check_undamaged, open_inputs, reading
+from stillwell.cli.reading import reading
 from stillwell.cli.terminal import say
 from stillwell.core.batches import Delivery, Frames
 from stillwell.core.errors import StillwellError
@@ -17,6 +17,7 @@ from stillwell.ingest.kafka.publisher import Publisher
 from stillwell.ingest.live import Mirror, check_capture
 from stillwell.ingest.pacing import paced, steadied
 from stillwell.ingest.writer import pcap_records
+from stillwell.sensor.playback import open_inputs
 from stillwell.sensor.privileges import become, pick_user
 from stillwell.sensor.settings import Settings
 from stillwell.sensor.watch import Signals
@@ -44,7 +45,7 @@ def run_publish(paths: list[Path], speed: float | None, settings: Settings) -> N
             _publish_span(publisher, signals, settings)
     say(f"Sent {counted(publisher.packets, 'packet')} to {topic} as {settings.sensor}.")
     if inputs:
-        check_undamaged(inputs)
+        inputs.check_undamaged()
 
 
 def _publish_captures(

@@ -3,6 +3,7 @@
 from stillwell.core.addresses import host_id
 from stillwell.core.batches import Frames
 from stillwell.lab import story
+from stillwell.sensor.keeper import Keeper
 from stillwell.sensor.post import load_sensor
 from stillwell.sensor.settings import Settings
 
@@ -11,6 +12,7 @@ def rehearse(settings: Settings) -> None:
     """Numba compiles anew for an array of another layout, so batches come in several sizes."""
     sensor, frames = load_sensor(settings.model_folder, settings), story.sample()
     host_id("::1")
+    sensor.keep_with(Keeper("", lambda _: None, keeps_packets=True))
     done = 0
     for size in (1, 100, 150, 400, len(frames.records)):
         list(sensor.push(Frames(frames.data, frames.records[done : done + size])))

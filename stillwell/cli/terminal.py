@@ -96,5 +96,7 @@ def incident_table(records: Iterable[dict[str, Any]]) -> Table:
         )
         severity = Text(str(alert["severity"]), _SEVERITY_STYLES[alert["severity"]])
         when = Text(record["timestamp"][:19].replace("T", "\n"))
-        rows.append((when, severity, story, Text("\n".join(facts["detectors"]))))
-    return table("Incidents", ("Time (UTC)", "Severity", "What happened", "Flagged by"), rows)
+        rows.append(
+            (when, severity, story, Text("\n".join(facts["detectors"])), facts["incident"][0])
+        )
+    return table("Incidents", ("Time (UTC)", "Severity", "What happened", "Flagged by", "Id"), rows)

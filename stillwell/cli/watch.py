@@ -5,14 +5,14 @@ import os
 from contextlib import closing
 from pathlib import Path
 
-from stillwell.alerts.eve_file import EveFile, StandardOutput
-from stillwell.alerts.outputs import Output
+from stillwell.alerts.eve_file import StandardOutput
+from stillwell.alerts.store import Store
 from stillwell.cli.apprentice import Apprentice
-from stillwell.cli.outputs import check_outputs
 from stillwell.cli.rehearsal import rehearse
+from stillwell.cli.sending import watch_outputs
 from stillwell.cli.terminal import progress_bar, say
 from stillwell.core.batches import Frames
-from stillwell.core.errors import StillwellError
+from stillwell.core.errors import StillwellError, describe
 from stillwell.core.model import MANIFEST
 from stillwell.detectors.phrases import listing
 from stillwell.ingest.files import STDIN
@@ -21,7 +21,7 @@ from stillwell.ingest.writer import pcap_records
 from stillwell.sensor import states
 from stillwell.sensor.metrics import serve_metrics
 from stillwell.sensor.post import Post, load_sensor
-from stillwell.sensor.privileges import become, pick_user
+from stillwell.sensor.privileges import become, hand_over, pick_user
 from stillwell.sensor.settings import Settings
 from stillwell.sensor.span import Span
 from stillwell.sensor.watch import Signals, Watch
@@ -36,33 +36,51 @@ def run_watch(settings: Settings, is_central: bool) -> None:
     signals = Signals()
     if is_live:
         check_capture(settings.capture)
-    is_new = settings.output and not settings.output.exists()
-    with closing(Watch(settings, *_outputs(settings), say)) as watch:
+    own = [
+        settings.output,
+        settings.state_folder,
+        *(entry.get("path") for entry in settings.outputs),
+    ]
+    new = [path for path in own if isinstance(path, Path) and path != STDIN and not path.exists()]
+    if not is_live:
+        _check_topic(settings, is_central)
+    with closing(_open(settings)) as watch:
         if is_live:
-            _watch_span(watch, signals, settings.output if is_new else None)
+            _watch_span(watch, signals, new)
         else:
-            _watch_topic(watch, signals, is_central)
+            _watch_topic(watch, signals, is_central, new)
 
 
-def _outputs(settings: Settings) -> tuple[list[Output], Output | None]:
-    """Those for alerts, and the one for device states."""
-    kafka, outputs, for_states = settings.kafka, list[Output](), None
-    if kafka.alerts_topic or kafka.states_topic:
+def _check_topic(settings: Settings, is_central: bool) -> None:
+    """Before any file is made."""
+    from stillwell.ingest.kafka.cluster import Cluster
+
+    Cluster(settings.kafka).partitions_of(str(settings.kafka.topic))
+    folder = settings.model_folder
+    if not is_central and not any(folder.glob(f"*/{MANIFEST}")):
+        load_sensor(folder, settings)
+
+
+def _open(settings: Settings) -> Watch:
+    kafka, for_states, store = settings.kafka, None, None
+    topics = list(filter(None, [kafka.alerts_topic, kafka.states_topic, kafka.topic]))
+    if len(set(topics)) < len(topics):
+        raise StillwellError("packets, alerts and device states each need a topic of their own")
+    if kafka.states_topic:
         from stillwell.alerts.topic import Topic
         from stillwell.ingest.kafka.cluster import Cluster
 
-        topics = [kafka.alerts_topic, kafka.states_topic, kafka.topic]
-        if len(set(filter(None, topics))) < len(list(filter(None, topics))):
-            raise StillwellError("packets, alerts and device states each need a topic of their own")
-        cluster = Cluster(kafka)
-        outputs += [Topic(cluster, kafka.alerts_topic)] if kafka.alerts_topic else []
-        for_states = (
-            Topic(cluster, kafka.states_topic, states.encode) if kafka.states_topic else None
-        )
-    if settings.output and settings.output != STDIN:
-        check_outputs([settings.output], settings.model_folder)
-        return [EveFile(settings.output), *outputs], for_states
-    return [StandardOutput(), *outputs], for_states
+        for_states = Topic(Cluster(kafka), kafka.states_topic, states.encode)
+    outputs = watch_outputs(settings)
+    if settings.output == STDIN or not (settings.output or settings.outputs):
+        outputs.append(StandardOutput())
+    try:
+        if settings.keep:
+            settings.make_state_folder()
+            store = Store(settings.store_folder(is_live=True), settings.evidence_mb)
+    except (StillwellError, OSError) as error:
+        say(f"warning: not keeping incidents or evidence: {describe(error)}; see --no-keep")
+    return Watch(settings, outputs, for_states, say, store)
 
 
 def _start(watch: Watch, source: str) -> None:
@@ -71,7 +89,7 @@ def _start(watch: Watch, source: str) -> None:
     say(f"Watching {source}.")
 
 
-def _watch_span(watch: Watch, signals: Signals, new_output: Path | None) -> None:
+def _watch_span(watch: Watch, signals: Signals, new: list[Path]) -> None:
     settings, folder = watch.settings, watch.settings.model_folder
     user = pick_user(settings.user, folder.absolute())
     taker: Post | Apprentice
@@ -84,12 +102,8 @@ def _watch_span(watch: Watch, signals: Signals, new_output: Path | None) -> None
             taker = Apprentice(watch)
     mirror = Mirror(settings.capture)
     if user:
-        own = [new_output] if new_output and new_output != STDIN else []
-        if not settings.state_folder.exists():
-            settings.state_folder.mkdir(parents=True, mode=0o750)
-            own.append(settings.state_folder)
-        for path in own:
-            os.chown(path, user.pw_uid, user.pw_gid, follow_symlinks=False)
+        settings.make_state_folder()
+        hand_over(new, user)
         become(user)
         os.environ["XDG_CACHE_HOME"] = str(settings.state_folder / "cache")
         _warn_of_reach(settings, user.pw_name)
@@ -103,12 +117,14 @@ def _warn_of_reach(settings: Settings, user: str) -> None:
     needs = [(settings.model_folder.absolute().parent, os.X_OK, "load the model again")]
     if settings.output and settings.output != STDIN:
         needs.append((settings.output.absolute().parent, os.W_OK, "start a new alert file"))
+    if settings.keep:
+        needs.append((settings.store_folder(is_live=True), os.W_OK, "keep evidence"))
     for folder, right, job in needs:
         if not os.access(folder, right):
             say(f"warning: {user} may not use {folder}, so cannot {job}; see --user")
 
 
-def _watch_topic(watch: Watch, signals: Signals, is_central: bool) -> None:
+def _watch_topic(watch: Watch, signals: Signals, is_central: bool, new: list[Path]) -> None:
     from stillwell.cli.centre import Gathering
     from stillwell.ingest.kafka.cluster import Cluster
     from stillwell.sensor.centre import Centre
@@ -120,9 +136,8 @@ def _watch_topic(watch: Watch, signals: Signals, is_central: bool) -> None:
     partitions, has_model = cluster.partitions_of(topic), (folder / MANIFEST).exists()
     if is_central and has_model:
         Centre(watch)  # a bad model is refused now, and not at the first message
-    elif not is_central and (has_model or not any(folder.glob(f"*/{MANIFEST}"))):
-        load_sensor(folder, settings)
     if settings.user and (user := pick_user(settings.user, None)):
+        hand_over(new, user)
         become(user)
     gathering = Gathering(cluster, topic, watch) if is_central and not has_model else None
     _start(watch, f"the topic {topic} in the group {settings.kafka.group}")

@@ -1,150 +1,24 @@
 """`baseline.yaml`: what is normal at a plant, in a form that its operators can read and edit."""
 
-import ipaddress
-import re
-from typing import Annotated, Literal, Self
+import textwrap
+from collections.abc import Iterable
+from typing import Any
 
 import yaml
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field
 
-from stillwell.core.addresses import FAMILY, MAC, host_id, mac_text
+from stillwell.core.decisions import Decision, Mute, standing
 from stillwell.core.documents import Strict
-from stillwell.core.terms import ACTIONS, APPS, PROTOCOLS, SPACES, TYPES
-
-ANY_HIGH_PORT = -1
-_PROTOCOL_NUMBERS = {name: number for number, name in PROTOCOLS.items()}
-_SPAN = re.compile(r"\s*(\d{1,9})\s*(?:-\s*(\d{1,9})\s*)?")
-
-
-def protocol_number(name: str) -> int:
-    try:
-        return _PROTOCOL_NUMBERS.get(name.lower()) or int(name, 0) & 0xFFFF
-    except ValueError:
-        raise ValueError(f"expected a number or one of {', '.join(_PROTOCOL_NUMBERS)}") from None
-
-
-def parse_spans(text: str) -> list[tuple[int, int]]:
-    """
-    >>> parse_spans("0-3, 8")
-    [(0, 3), (8, 8)]
-    """
-    spans = []
-    for part in text.split(",") if text else []:
-        match = _SPAN.fullmatch(part)
-        if not match or int(match[1]) > int(match[2] or match[1]):
-            raise ValueError("expected addresses such as `0-3, 8`")
-        spans.append((int(match[1]), int(match[2] or match[1])))
-    return spans
-
-
-def merge_spans(spans: list[tuple[int, int]]) -> list[tuple[int, int]]:
-    merged: list[tuple[int, int]] = []
-    for first, last in sorted(spans):
-        if merged and first <= merged[-1][1] + 1:
-            merged[-1] = (merged[-1][0], max(merged[-1][1], last))
-        else:
-            merged.append((first, last))
-    return merged
-
-
-def format_spans(spans: list[tuple[int, int]]) -> str:
-    return ", ".join(f"{a}-{b}" if b > a else str(a) for a, b in merge_spans(spans))
-
-
-def _address(text: str) -> str:
-    host = host_id(text)
-    return mac_text(host) if host & FAMILY == MAC else str(ipaddress.ip_address(text))
-
-
-def _mac(text: str) -> str:
-    if ":" not in text.replace("-", ":") or host_id(text) & FAMILY != MAC:
-        raise ValueError("expected a MAC address")
-    return _address(text)
-
-
-def _protocol(text: str) -> str:
-    protocol_number(text)
-    return text.lower()
-
-
-def one_of(names: tuple[str, ...]) -> AfterValidator:
-    def check(text: str) -> str:
-        if text.lower() not in names:
-            raise ValueError(f"expected one of: {', '.join(filter(None, names))}")
-        return text.lower()
-
-    return AfterValidator(check)
-
-
-Address = Annotated[str, AfterValidator(_address)]
-Word = Annotated[int, Field(ge=0, le=0xFFFF)]
-Space = Annotated[str, one_of(SPACES)]
-Name = Annotated[str, Field(max_length=200), AfterValidator(str.strip)]
-Seconds = Annotated[int, Field(gt=0, lt=1 << 31)]
-
-
-class Host(Strict):
-    address: Address
-    macs: list[Annotated[str, AfterValidator(_mac)]] = Field(default_factory=list)
-
-
-class Conversation(Strict):
-    client: Address
-    server: Address
-    protocol: Annotated[str, AfterValidator(_protocol)]
-    port: Word | Literal["high"] = 0
-    app: Annotated[str, one_of(APPS)] = ""
-    max_packets_per_s: float = Field(default=1000, gt=0)
-    silent_after_s: Seconds | None = None
-    malformed: bool = False
-
-
-class Operation(Strict):
-    client: Address
-    server: Address
-    port: Word
-    unit: Word
-    action: Annotated[str, one_of(ACTIONS)]
-    function: Word
-    space: Space = ""
-    addresses: Annotated[str, AfterValidator(lambda text: format_spans(parse_spans(text)))] = ""
-    settled: bool = True
-
-
-class Point(Strict):
-    """A coil or register, or else a table's column, which has only a name."""
-
-    name: Name = ""
-    server: Address | None = None
-    port: Word = 502
-    unit: Word | None = None
-    space: Space = ""
-    address: Annotated[int, Field(ge=0, lt=1 << 31)] | None = None
-    type: Annotated[str, one_of(TYPES)] | None = None
-
-    @model_validator(mode="after")
-    def _identified(self) -> Self:
-        given = [
-            part not in (None, "") for part in (self.server, self.unit, self.space, self.address)
-        ]
-        if self.type and not any(given):
-            raise ValueError("`type` is for registers; a table's column is a number already")
-        if not all(given) and (any(given) or not self.name):
-            raise ValueError(
-                "expected `server`, `unit`, `space` and `address`, or a column's `name`"
-            )
-        return self
-
-
-class Signal(Point):
-    low: float | None = None
-    high: float | None = None
-
-    @model_validator(mode="after")
-    def _ordered(self) -> Self:
-        if self.low is not None and self.high is not None and self.low > self.high:
-            raise ValueError("`low` is above `high`")
-        return self
+from stillwell.core.entries import (
+    Address,
+    Conversation,
+    Host,
+    Operation,
+    Seconds,
+    Signal,
+    Tolerance,
+)
+from stillwell.core.grants import SECTIONS, identity, widened
 
 
 class Baseline(Strict):
@@ -153,34 +27,94 @@ class Baseline(Strict):
     conversations: list[Conversation]
     operations: list[Operation] = Field(default_factory=list)
     signals: list[Signal] = Field(default_factory=list)
+    tolerances: list[Tolerance] = Field(default_factory=list)
+    redundant: list[tuple[Address, Address]] = Field(default_factory=list)
+    decisions: list[Decision] = Field(default_factory=list)
+
+    @property
+    def mutes(self) -> list[Mute]:
+        return [decision.mute for decision in standing(self.decisions) if decision.mute]
+
+    def decided(self) -> "Baseline":
+        """With what its standing decisions grant. Granted operations come after all the others."""
+        decisions = standing(self.decisions)
+        lists: dict[str, list[Any]] = {name: list(getattr(self, name)) for name in SECTIONS}
+        for section, entries in lists.items():
+            granted = [entry for decision in decisions for entry in getattr(decision, section)]
+            if section == "operations":
+                entries += granted
+            elif granted:
+                _widen(section, entries, granted)
+        redundant = self.redundant + [decision.pair for decision in decisions if decision.pair]
+        return self.model_copy(update=lists | {"redundant": redundant})
 
     def to_yaml(self) -> str:
         """One entry a line, so that a change is a one-line diff."""
-        dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
-        content = self.model_dump(exclude_defaults=True)
-        lines = ["# What is normal at this plant. Edit it freely: the sensor reads it at start."]
-        for name, comment in _COMMENTS.items():
-            value = content.get(name, [])
-            lines += ["", *(f"# {line}" for line in comment.splitlines())]
-            if not isinstance(value, list):
-                lines.append(f"{name}: {value}")
-            elif name != "quiet_after_s":
-                lines.append(f"{name}:" if value else f"{name}: []")
-                for entry in value:
-                    text = yaml.dump(
-                        entry,
-                        Dumper=dumper,
-                        default_flow_style=True,
-                        sort_keys=False,
-                        width=1 << 20,
-                    )
-                    lines.append(f"  - {text.strip()}")
-        return "\n".join(lines) + "\n"
+        lines = [
+            "# What is normal at this plant. Edit it freely: a running sensor reads it again.\n"
+        ]
+        for name in type(self).model_fields:
+            value, comment = getattr(self, name), _COMMENTS.get(name, "")
+            if value or (comment and isinstance(value, list)):
+                lines += ["\n", *(f"# {line}\n" for line in comment.splitlines())]
+                if isinstance(value, list) and value:
+                    lines += [f"{name}:\n", textwrap.indent(as_items(value), "  ")]
+                else:
+                    lines.append(f"{name}: {value}\n")
+        return "".join(lines)
+
+
+def _widen(section: str, entries: list[Any], granted: list[Any]) -> None:
+    """A signal with no entry has no range, so there is none to widen."""
+    places = {identity(section, entry.model_dump()): at for at, entry in enumerate(entries)}
+    for entry in granted:
+        key, given = identity(section, entry.model_dump()), entry.model_dump(exclude_unset=True)
+        if key in places:
+            old = entries[places[key]]
+            entries[places[key]] = old.model_copy(update=widened(old.model_dump(), given))
+        elif section != "signals":
+            places[key] = len(entries)
+            entries.append(entry)
+
+
+def as_items(entries: Iterable[Any]) -> str:
+    """The lines of a YAML list. A decision takes several, and anything else one."""
+    return "".join(f"- {_item(entry)}\n" for entry in entries)
+
+
+def _item(entry: Any) -> str:
+    if not isinstance(entry, Decision):
+        return one_line(
+            entry.model_dump(exclude_defaults=True) if isinstance(entry, Strict) else entry
+        )
+    lines = []
+    for name, value in entry.model_dump(mode="json", exclude_unset=True).items():
+        if value and name in SECTIONS:
+            lines += [f"{name}:", *(f"  - {one_line(granted)}" for granted in value)]
+        elif value:
+            lines.append(one_line({name: value})[1:-1])
+    return "\n  ".join(lines)
+
+
+class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]
+    def represent_data(self, data: Any) -> Any:
+        if isinstance(data, str) and not data.isprintable():  # or a line break would stay one
+            return self.represent_scalar("tag:yaml.org,2002:str", data, '"')
+        return super().represent_data(data)
+
+
+def one_line(value: Any) -> str:
+    options: dict[str, Any] = {
+        "default_flow_style": True,
+        "sort_keys": False,
+        "allow_unicode": True,
+    }
+    return yaml.dump(value, Dumper=_Dumper, width=1 << 20, **options).strip()
 
 
 _COMMENTS = {
     "quiet_after_s": "With no packet at all for this long, the mirror is reported dead.",
-    "hosts": "Each host, and the MAC addresses that it may use. List both of a redundant pair.",
+    "hosts": "Each host, and the MAC addresses that it may use.",
     "conversations": (
         "Who talks to whom. `port: high` is any port from 1024 up. A polled server that has not\n"
         "answered for `silent_after_s` is reported. `malformed: true` tolerates bad messages."
@@ -190,4 +124,6 @@ _COMMENTS = {
         "their addresses from: a write to another address that the client polls is only recorded."
     ),
     "signals": "Each signal's name, and the values that it may hold or be given, margin included.",
+    "redundant": "Pairs of hosts, such as [192.0.2.1, 192.0.2.2], that stand in for each other.",
+    "decisions": "What `accept`, `mute`, `pair` and `undo` have added to all the above, and why.",
 }

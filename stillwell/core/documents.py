@@ -32,7 +32,10 @@ Schema = TypeVar("Schema", bound=Strict)
 
 def read_yaml(path: Path, schema: type[Schema]) -> Schema:
     with path.open("rb") as file:
-        source = file.read(MAX_BYTES + 1)
+        return parse_yaml(file.read(MAX_BYTES + 1), schema, path)
+
+
+def parse_yaml(source: bytes, schema: type[Schema], path: Path | str) -> Schema:
     if len(source) > MAX_BYTES:
         raise StillwellError(f"{path} is larger than {MAX_BYTES >> 20} MB")
     try:
@@ -44,6 +47,13 @@ def read_yaml(path: Path, schema: type[Schema]) -> Schema:
         raise StillwellError(f"{path} is not UTF-8 or UTF-16 text") from None
     except ValidationError as error:
         raise StillwellError(f"{path}: {first_problem(error)}") from None
+
+
+def beside(file: Path, value: Any) -> Any:
+    """Settings, with each path taken from the folder of the file that gave it."""
+    if isinstance(value, dict):
+        return {name: beside(file, inner) for name, inner in value.items()}
+    return file.parent / value.expanduser() if isinstance(value, Path) else value
 
 
 def first_problem(error: ValidationError) -> str:

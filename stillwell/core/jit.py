@@ -48,8 +48,9 @@ class _Cache(FunctionCache):  # type: ignore[misc]
     """A folder that fills up, or is out of reach once root is dropped, costs only time."""
 
     def load_overload(self, *arguments: Any) -> Any:
+        # Numba would first import its whole compiler, which takes longer than all the loading.
         with suppress(OSError):
-            return super().load_overload(*arguments)
+            return self._load_overload(*arguments)
 
     def save_overload(self, *arguments: Any) -> None:
         with suppress(OSError):

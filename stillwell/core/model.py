@@ -7,6 +7,7 @@ import os
 import shutil
 import tempfile
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,6 +16,7 @@ from pydantic import ValidationError
 
 from stillwell.core.baseline import Baseline
 from stillwell.core.batches import Array
+from stillwell.core.decisions import Decision
 from stillwell.core.documents import Strict, first_problem, read_yaml
 from stillwell.core.errors import StillwellError
 
@@ -57,6 +59,7 @@ class Model:
     learned: dict[str, Any] = field(default_factory=dict)
     arrays: dict[str, Array] = field(default_factory=dict)
     graphs: dict[str, bytes] = field(default_factory=dict)
+    baseline_text: str = ""  # to save, where its comments and layout should be kept
 
     def put(self, *parts: Any) -> None:
         for part in parts:
@@ -106,17 +109,21 @@ class Model:
         }
         manifest["checksum"] = _seal(manifest)
         return files | {
-            BASELINE: self.baseline.to_yaml().encode(),
+            BASELINE: (self.baseline_text or self.baseline.to_yaml()).encode(),
             MANIFEST: json.dumps(manifest, indent=2).encode() + b"\n",
         }
 
-    @classmethod
-    def load(cls, folder: Path) -> "Model":
+    @staticmethod
+    def check_exists(folder: Path) -> None:
         if not (folder / MANIFEST).is_file():
             problem = (
                 f"is not a model: it has no {MANIFEST}" if folder.exists() else "does not exist"
             )
             raise StillwellError(f"{folder} {problem}; make one with `stillwell learn`")
+
+    @classmethod
+    def load(cls, folder: Path) -> "Model":
+        cls.check_exists(folder)
         manifest = _read_manifest(folder)
         for name in (*manifest.checksums, BASELINE):
             if not (folder / name).is_file():
@@ -134,6 +141,22 @@ class Model:
             dict(np.load(io.BytesIO(files.pop(ARRAYS)), allow_pickle=False)),
             {Path(name).stem: graph for name, graph in files.items()},
         )
+
+
+def folder_for(sensor: str, folder: Path) -> Path:
+    """`folder` is one model for all, or holds one for each sensor."""
+    return folder if (folder / MANIFEST).exists() else folder / Path(sensor).name
+
+
+def read_decisions(baseline: Path) -> list[Decision]:
+    """A large baseline is slow to parse, so that is done once for each change."""
+    status = baseline.stat()
+    return _decisions(baseline, (status.st_ino, status.st_mtime_ns, status.st_size))
+
+
+@lru_cache(maxsize=256)
+def _decisions(baseline: Path, stamp: object) -> list[Decision]:
+    return read_yaml(baseline, Baseline).decisions
 
 
 def check_destination(folder: Path) -> None:

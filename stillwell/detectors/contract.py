@@ -8,6 +8,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from stillwell.core.batches import Array, record
+from stillwell.core.grants import Grant
 from stillwell.core.model import Model
 from stillwell.core.state import Stateful
 from stillwell.core.terms import NO_ADDRESS, NO_UNIT
@@ -55,6 +56,8 @@ class Scores:
     subjects: Callable[[Array], Array]
     reason: Callable[[int], Reason]
     related: Callable[[int], Iterable[int]] = lambda _: ()  # hosts whose trouble would explain it
+    signal: Array | None = None  # of each item, where they are about signals
+    grants: Callable[[int], Iterable[Grant]] | None = None  # where a higher threshold would not do
 
 
 class Detector(Stateful, ABC):
@@ -86,6 +89,12 @@ def subjects(kind: Array | int, ts_ns: Array, **columns: Array | int) -> Array:
     return result
 
 
-def certain(measure: str, window: Array, found: Array, reason: Callable[[int], Reason]) -> Scores:
+def certain(
+    measure: str,
+    window: Array,
+    found: Array,
+    reason: Callable[[int], Reason],
+    grants: Callable[[int], Iterable[Grant]],
+) -> Scores:
     """Scores for subjects that are flagged outright."""
-    return Scores(measure, window, np.ones(len(window)), found.__getitem__, reason)
+    return Scores(measure, window, np.ones(len(window)), found.__getitem__, reason, grants=grants)

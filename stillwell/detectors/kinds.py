@@ -73,6 +73,7 @@ WILD_VALUE = _kind(14, 2, _PROCESS, "Process anomaly: Value out of range", *_REP
 SILENCE = _kind(15, 2, _DEVICE, "Loss of view: Polled device stopped answering", "T0814")
 UPKEEP = _kind(16, 3, _ACTOR, "Network change: New housekeeping traffic")
 SIGNAL_LOST = _kind(17, 3, _PROCESS, "Loss of view: Signal no longer reported")
+TEST = _kind(89, 2, _ACTOR, "Sensor health: Test alert")
 NO_TRAFFIC = _kind(90, 2, _ACTOR, "Sensor health: No traffic from the mirror")
 ONE_WAY = _kind(91, 2, _ACTOR, "Sensor health: The mirror shows one direction only")
 DROPS = _kind(92, 2, _ACTOR, "Sensor health: Packets dropped")
@@ -82,6 +83,7 @@ STALE = _kind(95, 2, _ACTOR, "Sensor health: Baseline gone stale")
 SOURCE_LOST = _kind(96, 2, _ACTOR, "Sensor health: Source lost")
 NO_MODEL = _kind(97, 2, _ACTOR, "Sensor health: Model unusable")
 SKIPPED = _kind(98, 2, _ACTOR, "Sensor health: Bad Kafka message skipped")
+PLUGIN_FAILED = _kind(99, 2, _ACTOR, "Sensor health: Plugin failing")
 LIKE_WRITE = _kind(101, 1, _POINT, "Unauthorized command: Traffic like a rogue write", *_COMMAND)
 LIKE_MITM = _kind(102, 2, _PAIR, "Man in the middle: Traffic like ARP poisoning", "T0830")
 LIKE_SCAN = _kind(103, 2, _ACTOR, "Reconnaissance: Traffic like a scan", "T0846")
@@ -97,9 +99,12 @@ ODD_RELATION = _kind(114, 2, _PROCESS, "Process anomaly: Value contradicts other
 DRIFT = _kind(115, 2, _PROCESS, "Process anomaly: Value drifts from its prediction", *_REPORT)
 ODD_DWELL = _kind(116, 2, _PROCESS, "Process anomaly: State held too long or too briefly", "T0831")
 NEW_STATE = _kind(117, 2, _PROCESS, "Process anomaly: Value changed for the first time", "T0831")
+PLUGIN_VALUE = _kind(119, 2, _PROCESS, "Process anomaly: Value flagged by a plugin")
 ODD_VOLUME = _kind(108, 2, _DEVICE, "Device anomaly: Traffic far above any learned state")
 ODD_SEQUENCE = _kind(109, 2, _DEVICE, "Device anomaly: States in an unlikely order")
 CONTRADICTION = _kind(110, 2, _DEVICE, "Device anomaly: State contradicts the other devices")
 
+# Rules whose flags all score alike, however far the amount is out.
+OF_AMOUNT = (WILD_WRITE, WILD_VALUE, FLOOD)
 # After these, odd values are a consequence rather than news.
 ALTERS_PROCESS = (ROGUE_WRITE, NEW_WRITE, WILD_WRITE, NEW_CONTROL, SPOOF, LIKE_WRITE, LIKE_MITM)

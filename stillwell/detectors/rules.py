@@ -4,10 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from stillwell.core.batches import Array
+from stillwell.core.grants import Grant
 from stillwell.core.model import Model
-from stillwell.core.tables import pick
+from stillwell.core.tables import fields, pick
 from stillwell.core.terms import SECOND_NS
-from stillwell.detectors import kinds, phrases
+from stillwell.detectors import grants, kinds, phrases
 from stillwell.detectors.contract import Detector, Reason, Scores, certain, subjects
 from stillwell.detectors.rules_operations import check_operations
 from stillwell.detectors.rules_traffic import check_bindings, check_conversations
@@ -15,6 +17,7 @@ from stillwell.detectors.rules_values import check_readings, check_writes
 from stillwell.detectors.subjects import score_signals
 from stillwell.features.conversations import is_answer
 from stillwell.features.extractor import Extractor, Features, run_lengths
+from stillwell.features.known import CONVERSATION_KEY
 
 LOST_GAPS, MIN_LOST_S = 10, 60
 _PACKET_CHECKS = (check_operations, check_writes, check_bindings, check_conversations)
@@ -31,6 +34,7 @@ class Rules(Detector):
         is_polled = self.known.conversations["silent_after_s"] > 0
         self._polled = self.known.conversations[is_polled]
         self._column = np.where(is_polled, np.cumsum(is_polled) - 1, -1)
+        self._twins = self._find_twins()
         self._unanswered = np.zeros(len(self._polled), np.int64)
         # Only one that was read at an even pace is expected back.
         traits, window_s = self.layout.traits, self.layout.window_s
@@ -41,6 +45,20 @@ class Rules(Detector):
             np.where(is_expected, patience, -1),
             np.zeros(len(traits), np.int64),
         )
+
+    def _find_twins(self) -> Array:
+        """Polled conversations that differ by a redundant partner. One answer does for both."""
+        known, talks = self.known, self._polled
+        clients, servers = ([end, known.partner(end)] for end in fields(talks, "client server"))
+        rows = [
+            known.conversation(c, s, talks["protocol"], talks["port"])
+            for c in clients
+            for s in servers
+        ]
+        pairs = np.stack(
+            [np.tile(np.arange(len(talks)), 4), pick(self._column, np.concatenate(rows), -1)]
+        )
+        return pairs[:, (pairs[1] >= 0) & (pairs[0] != pairs[1])]
 
     def score(self, features: Features) -> Iterator[Scores]:
         if features.extractor.feed.has_packets:
@@ -67,7 +85,7 @@ class Rules(Detector):
             )
 
         return score_signals(
-            "rules", kinds.SIGNAL_LOST, features, window, signal, np.ones(len(window)), reason
+            "rules.lost", kinds.SIGNAL_LOST, features, window, signal, np.ones(len(window)), reason
         )
 
     def _check_silence(self, features: Features) -> Scores:
@@ -76,6 +94,7 @@ class Rules(Detector):
         answers = rows.cells_of((column >= 0) & is_answer(rows.keys))
         is_quiet = np.ones((len(windows), len(self._polled)), bool)
         is_quiet[rows.cells["window"][answers], column[rows.cells["key"][answers]]] = False
+        np.logical_and.at(is_quiet.T, self._twins[0], is_quiet.T[self._twins[1]])
         # When the whole mirror is silent, or half of it, no one device is to blame.
         is_quiet[features.is_blind | (features.one_way > 1) | (windows["fresh"] == 1)] = False
         quiet_s = run_lengths(is_quiet, self._unanswered)
@@ -99,4 +118,8 @@ class Rules(Detector):
                 f"an answer within {talk['silent_after_s']} s",
             )
 
-        return certain("rules", window, flags, reason)
+        def granted(item: int) -> list[Grant]:
+            talk = talks[item][CONVERSATION_KEY.split()].tolist()
+            return [grants.conversation(self.known, *talk, may_be_silent=True)]
+
+        return certain("rules", window, flags, reason, granted)

@@ -1,10 +1,11 @@
 """Rules about who reads and writes what."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from stillwell.core.batches import Array, Record
+from stillwell.core.grants import Grant
 from stillwell.core.tables import Index, fields, pick
 from stillwell.core.terms import (
     APPS,
@@ -16,11 +17,13 @@ from stillwell.core.terms import (
     UNPAIRED,
     WRITE,
 )
-from stillwell.detectors import kinds, phrases
+from stillwell.detectors import grants, kinds, phrases
 from stillwell.detectors.contract import Reason, Scores, certain
 from stillwell.detectors.subjects import of_accesses
 from stillwell.features.extractor import Features
 from stillwell.features.known import Known
+
+MAX_READS = 256  # of one window, that accepting one of them covers
 
 
 def check_operations(features: Features) -> Iterator[Scores]:
@@ -49,7 +52,21 @@ def check_operations(features: Features) -> Iterator[Scores]:
             return Reason(f"bytes between {pair} are not valid {app}", f"well-formed {app}")
         return Reason(phrases.access(features, found[item]), _expected(key, known))
 
-    yield certain("rules", accesses.cells["window"][found], flags, reason)
+    window = accesses.cells["window"][found]
+
+    def granted(item: int) -> Iterable[Grant]:
+        key = keys[item]
+        if key["outcome"] == MALFORMED:
+            talk = (key["client"], key["server"], TCP, key["port"])
+            return [grants.conversation(known, *talk, malformed=True)]
+        if key["action"] != READ:
+            return grants.of_accesses(known, keys[item, None], TCP)
+        # Only a few of a poll's reads are flagged, and they stand for all.
+        beside = keys[slice(*np.searchsorted(window, [window[item], window[item] + 1]))]
+        is_alike = [beside[name] == key[name] for name in ("client", "server", "port", "action")]
+        return grants.of_accesses(known, beside[np.all(is_alike, axis=0)][:MAX_READS], TCP)
+
+    yield certain("rules", window, flags, reason, granted)
 
 
 def _kinds(keys: Array, known: Known) -> Array:

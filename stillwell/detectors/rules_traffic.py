@@ -1,13 +1,14 @@
 """Rules about who talks to whom: new hosts and conversations, spoofing, scans and floods."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from stillwell.core.addresses import MAC, mac_text
+from stillwell.core.addresses import MAC, MANY, mac_text
 from stillwell.core.batches import Record
+from stillwell.core.grants import Grant
 from stillwell.core.terms import ARP
-from stillwell.detectors import kinds, phrases
+from stillwell.detectors import grants, kinds, phrases
 from stillwell.detectors.contract import Reason, Scores, certain
 from stillwell.detectors.subjects import CROWD, of_rows
 from stillwell.features.conversations import HOUSEKEEPING, NEW
@@ -43,7 +44,11 @@ def check_conversations(features: Features) -> Iterator[Scores]:
     def reason(item: int) -> Reason:
         return _conversation_reason(features, flags[item], found[item])
 
-    yield certain("rules", sums.window[found], flags, reason)
+    def granted(item: int) -> Iterable[Grant]:
+        is_broad = kind[item] == kinds.SCAN or flags["actor"][item] == MANY
+        return [grants.TOO_BROAD] if is_broad else grants.of_sum(features, found[item])
+
+    yield certain("rules", sums.window[found], flags, reason, granted)
 
 
 def _conversation_reason(features: Features, flag: Record, entry: int) -> Reason:
@@ -97,4 +102,7 @@ def check_bindings(features: Features) -> Iterator[Scores]:
             f"{victim} is at {phrases.listing(map(mac_text, macs))}",
         )
 
-    yield certain("rules", cells["window"], flags, reason)
+    def granted(item: int) -> list[Grant]:
+        return [grants.host(known, flags["target"][item], mac[item])]
+
+    yield certain("rules", cells["window"], flags, reason, granted)

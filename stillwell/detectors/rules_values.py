@@ -1,13 +1,16 @@
 """Rules about the range of values that are read and written."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from stillwell.core.batches import Record
+from stillwell.core.grants import Grant
 from stillwell.core.terms import WRITE
 from stillwell.detectors import kinds, phrases
 from stillwell.detectors.contract import Reason, Scores, certain
+from stillwell.detectors.grants import wider_range
 from stillwell.detectors.subjects import of_accesses, score_signals
 from stillwell.features.extractor import Features
 
@@ -21,15 +24,17 @@ def check_readings(features: Features) -> Iterator[Scores]:
     is_high = readings.high > extractor.signals["high"]
     window, signal = np.nonzero(is_high | (readings.low < extractor.signals["low"]))
 
-    def reason(item: int) -> Reason:
-        at, name = (window[item], signal[item]), phrases.signal(extractor, signal[item])
-        key = extractor.signals[signal[item]]
-        seen = phrases.value(key["space"], (readings.high if is_high[at] else readings.low)[at])
-        return Reason(f"{name} read {seen}", _range(key), name)
+    at = (window, signal)
+    seen = np.where(is_high[at], readings.high[at], readings.low[at])
 
-    yield score_signals(
-        "rules", kinds.WILD_VALUE, features, window, signal, np.ones(len(window)), reason
+    def reason(item: int) -> Reason:
+        key, name = extractor.signals[signal[item]], phrases.signal(extractor, signal[item])
+        return Reason(f"{name} read {phrases.value(key['space'], seen[item])}", _range(key), name)
+
+    scores = score_signals(
+        "rules.range", kinds.WILD_VALUE, features, window, signal, np.ones(len(window)), reason
     )
+    yield replace(scores, grants=lambda item: [wider_range(extractor, signal[item], seen[item])])
 
 
 def check_writes(features: Features) -> Iterator[Scores]:
@@ -41,15 +46,20 @@ def check_writes(features: Features) -> Iterator[Scores]:
     if not len(found):
         return
     flags = of_accesses(features, kinds.WILD_WRITE, writes["cell"][found])
-    flags["address"] = signals["address"][found]
+    flags["address"], signal = signals["address"][found], writes["signal"][found]
+    seen = np.where(is_high, writes["high"], writes["low"])[found]
 
     def reason(item: int) -> Reason:
         write, key = writes[found[item]], signals[found[item]]
-        amount = phrases.value(key["space"], write["high" if is_high[found[item]] else "low"])
+        amount = phrases.value(key["space"], seen[item])
         client, name = (
             extractor.known.book.text(flags["actor"][item]),
             phrases.signal(extractor, write["signal"]),
         )
         return Reason(f"{client} set {name} to {amount}", _range(key), name)
 
-    yield certain("rules", accesses.cells["window"][writes["cell"][found]], flags, reason)
+    def granted(item: int) -> list[Grant]:
+        return [wider_range(extractor, signal[item], seen[item])]
+
+    window = accesses.cells["window"][writes["cell"][found]]
+    yield replace(certain("rules", window, flags, reason, granted), signal=signal)

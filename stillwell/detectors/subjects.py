@@ -80,4 +80,4 @@ def score_signals(
     def subjects(items: Array) -> Array:
         return of_devices(features, kind, window[items], homes[signal[items]])
 
-    return Scores(measure, window, score, subjects, reason, related)
+    return Scores(measure, window, score, subjects, reason, related, signal)

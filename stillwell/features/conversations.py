@@ -61,6 +61,7 @@ class Standing(NamedTuple):
     is_spoofed: Array  # a known address, sent from a MAC that is not its own
     is_diverted: Array  # a known address, delivered to a MAC that is not its own
     is_new_function: Array
+    is_hidden: Array  # from the models: its conversation or its function was accepted
 
     @classmethod
     def of(cls, keys: Array, known: Known, is_accepted: Array) -> "Standing":
@@ -76,9 +77,8 @@ class Standing(NamedTuple):
             [ACCEPTED, LEARNED],
             np.where(upkeep & src_known & client_known, HOUSEKEEPING, NEW),
         )
-        has_function = known.function_index.has(
-            client, server, keys["port"], keys["action"], keys["function"]
-        )
+        function = (client, server, keys["port"], keys["action"], keys["function"])
+        has_function = known.function_index.has(*function)
         return cls(
             client,
             server,
@@ -91,6 +91,7 @@ class Standing(NamedTuple):
             is_spoofed,
             is_diverted,
             (keys["action"] != NO_ACTION) & (keys["to_server"] == 1) & ~has_function,
+            (standing == ACCEPTED) | known.is_granted_function(*function),
         )
 
 

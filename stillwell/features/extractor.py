@@ -19,6 +19,7 @@ from stillwell.features.directions import Directions
 from stillwell.features.history import N_VIEWS, NOW, History
 from stillwell.features.known import CONVERSATION_KEY, DEVICE, DEVICE_KEY, SIGNAL_KEY, Known
 from stillwell.features.layout import Layout
+from stillwell.features.pairs import as_partners
 from stillwell.features.rows import Rows
 from stillwell.features.signals import Reader, Readings
 from stillwell.features.symbols import Codebook, Scaling, Symbols
@@ -86,7 +87,7 @@ class Extractor(Stateful):
         self, windows: Windows, tamper: Callable[[Readings], None] | None = None
     ) -> "Features":
         """`tamper` may change the readings first, as an injected attack does."""
-        is_fresh = windows.windows["fresh"] == 1
+        windows, is_fresh = as_partners(windows, self.known), windows.windows["fresh"] == 1
         idle = run_lengths((windows.windows["packets"] == 0) & ~is_fresh, self._idle)
         is_blind = idle >= ((self.feed.has_packets and self.known.baseline.quiet_after_s) or np.inf)
         steady = run_lengths(~is_blind & ~is_fresh, self._steady)

@@ -6,15 +6,15 @@ from functools import cache
 import numpy as np
 
 from stillwell.core.addresses import FAMILY, NOBODY, AddressBook, host_id, name_id
-from stillwell.core.baseline import (
+from stillwell.core.baseline import Baseline
+from stillwell.core.batches import Array, record
+from stillwell.core.entries import (
     ANY_HIGH_PORT,
-    Baseline,
     Point,
     merge_spans,
     parse_spans,
     protocol_number,
 )
-from stillwell.core.batches import Array, record
 from stillwell.core.tables import Index, fields, pick
 from stillwell.core.terms import ACTIONS, APPS, NO_ADDRESS, NO_SPACE, NO_UNIT, SPACES, TYPES
 
@@ -58,23 +58,33 @@ class Spans:
 
 
 class Known:
-    """Each array has a row for each entry of the baseline's list of the same name."""
+    """Each array has a row for each entry of the baseline's list of the same name, as decided."""
 
     def __init__(self, baseline: Baseline, book: AddressBook) -> None:
+        self._n_learned_operations, baseline = len(baseline.operations), baseline.decided()
         self.baseline, self.book = baseline, book
         host = cache(book.pin)
-        self.hosts = np.array([host(entry.address) for entry in baseline.hosts], np.int64)
+        partners = [
+            (host(a), host(b)) for pair in baseline.redundant for a, b in (pair, pair[::-1])
+        ]
+        self._partners = np.array(partners, np.int64).reshape(-1, 2)
+        listed = [host(entry.address) for entry in baseline.hosts]
+        self.hosts = np.array(listed + [one for one, _ in partners], np.int64)
         pairs = [
             (host(entry.address), host_id(mac) & ~FAMILY)
             for entry in baseline.hosts
             for mac in entry.macs
         ]
+        bound = {one for one, _ in pairs}
+        # Either of a pair may take over the other's address.
+        pairs += [(a, mac) for a, b in partners for one, mac in pairs if one == b and a in bound]
         self.bindings = np.array(pairs, record(i8="host mac"))
         conversations = [
             (
                 *(host(c.client), host(c.server), protocol_number(c.protocol)),
                 ANY_HIGH_PORT if c.port == "high" else c.port,
-                *(APPS.index(c.app), c.silent_after_s or 0, c.malformed, c.max_packets_per_s),
+                *(APPS.index(c.app), 0 if c.may_be_silent else c.silent_after_s or 0),
+                *(c.malformed, c.max_packets_per_s),
             )
             for c in baseline.conversations
         ]
@@ -103,6 +113,21 @@ class Known:
         self.function_index = Index(*fields(self.operations, "client server port action function"))
         self._conversation_index = Index(*fields(self.conversations, CONVERSATION_KEY))
         self._permissions = cache(self._index_permissions)
+        self._partner_index = Index(self._partners[:, 0])
+
+    def partner(self, host: Array) -> Array:
+        """The other of each host's redundant pair, or else itself."""
+        row = self._partner_index.find(host)
+        return np.where(row >= 0, pick(self._partners[:, 1], row, 0), host)
+
+    def is_granted(self, accesses: Array) -> Array:
+        """Whether only a decision permits each access. The models are not shown those."""
+        if self._n_learned_operations == len(self.operations):
+            return np.zeros(len(accesses), bool)
+        return self.permits(accesses) & ~self.permits(accesses, most=self._n_learned_operations)
+
+    def is_granted_function(self, *key: Array) -> Array:
+        return self.function_index.find(*key) >= self._n_learned_operations
 
     def conversation(self, client: Array, server: Array, protocol: Array, port: Array) -> Array:
         """Each conversation's row in the baseline, or MISSING."""
@@ -110,20 +135,20 @@ class Known:
         high = self._conversation_index.find(client, server, protocol, ANY_HIGH_PORT)
         return np.where((exact < 0) & (port >= 1024), high, exact)
 
-    def permits(self, accesses: Array, key: str = OPERATION_KEY) -> Array:
+    def permits(self, accesses: Array, key: str = OPERATION_KEY, most: int | None = None) -> Array:
         """Whether the operations that share `key` with each access cover all its addresses."""
-        index, spans = self._permissions(key)
+        index, spans = self._permissions(key, most)
         owner = index.group_of(*fields(accesses, key))
         return spans.cover(owner, accesses["address"], accesses["count"])
 
     def operation(self, accesses: Array, key: str = OPERATION_KEY) -> Array:
         """The first operation that shares `key` with each access, or MISSING."""
-        return self._permissions(key)[0].find(*fields(accesses, key))
+        return self._permissions(key, None)[0].find(*fields(accesses, key))
 
-    def _index_permissions(self, key: str) -> tuple[Index, Spans]:
-        index = Index(*fields(self.operations, key))
+    def _index_permissions(self, key: str, most: int | None) -> tuple[Index, Spans]:
+        index = Index(*fields(self.operations[:most], key))
         spans: list[list[tuple[int, int]]] = [[] for _ in range(len(index))]
-        for group, operation in zip(index.numbers, self.baseline.operations, strict=True):
+        for group, operation in zip(index.numbers, self.baseline.operations[:most], strict=True):
             spans[group] += parse_spans(operation.addresses)
         return index, Spans(spans)
 

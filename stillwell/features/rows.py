@@ -12,7 +12,7 @@ import numpy as np
 from stillwell.core.batches import Array
 from stillwell.core.tables import Index
 from stillwell.core.terms import ACK, ARP, FIN, ICMP, ICMPV6, PSH, RST, SYN, TCP, UDP
-from stillwell.features.conversations import ACCEPTED, Standing, Sums, is_to_group
+from stillwell.features.conversations import Standing, Sums, is_to_group
 from stillwell.features.windows import Tally
 
 # Each column, and how many categories it has.
@@ -75,7 +75,7 @@ class Rows(NamedTuple):
         )
         codes = of_key[cells["key"]] + of_sum[sums.cells.numbers]
         codes += _pack({"count": _octave(cells["count"]) - 1})
-        cell = rows.cells_of(standing.standing != ACCEPTED)
+        cell = rows.cells_of(~standing.is_hidden)
         codes = codes[cell]
         index = Index(codes)
         distinct = codes[index.first, None] // list(_PLACE.values()) % _SIZES

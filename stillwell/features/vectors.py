@@ -34,14 +34,17 @@ class Vectors:
         self._devices = Index(*fields(devices, DEVICE_KEY))
 
     def of(self, windows: Windows, standing: Standing, sums: Sums) -> Array:
-        by_host = self._traffic(windows, standing, sums)
-        by_device = self._operations(windows)
+        is_granted = self._known.is_granted(windows.accesses.keys)
+        by_host = self._traffic(windows, standing, sums, _ungranted(windows, standing, is_granted))
+        by_device = self._operations(windows, is_granted)
         counts = [column[:, self._hosts.numbers] for column in by_host] + by_device
         return np.stack(counts, axis=-1, dtype=np.float32)
 
-    def _traffic(self, windows: Windows, standing: Standing, sums: Sums) -> list[Array]:
+    def _traffic(
+        self, windows: Windows, standing: Standing, sums: Sums, count: Array
+    ) -> list[Array]:
         keys, cells = windows.rows
-        key, count = cells["key"], cells["count"].astype(float)
+        key = cells["key"]
         # Upkeep comes and goes at random, and the row detectors watch it.
         is_counted = ~standing.is_upkeep & (standing.standing != ACCEPTED)
         grid = _Grid(len(windows), len(self._hosts))
@@ -54,7 +57,7 @@ class Vectors:
             return grid.total(client, amount) + grid.total(server, amount)
 
         asked = sums.cells.sum(count * keys["to_server"][key])
-        answered = sums.packets - asked
+        answered = sums.cells.sum(count) - asked
         is_attempt = (keys["protocol"] == TCP) & (keys["flags"] & SYN != 0) & keys["to_server"]
         return [
             grid.total(client, asked) + grid.total(server, answered),
@@ -65,13 +68,13 @@ class Vectors:
             either_end(sums.packets * (standing.standing == NEW)[sums.key]),
         ]
 
-    def _operations(self, windows: Windows) -> list[Array]:
+    def _operations(self, windows: Windows, is_granted: Array) -> list[Array]:
         keys, cells = windows.accesses
         protocol = np.full(len(keys), TCP)
         conversation = self._known.conversation(
             keys["client"], keys["server"], protocol, keys["port"]
         )
-        is_counted = ~pick(self._is_accepted, conversation, False)
+        is_counted = ~pick(self._is_accepted, conversation, False) & ~is_granted
         grid = _Grid(len(windows), len(self._devices))
         places = [
             grid.place(cells["window"], np.where(is_counted, device, -1)[cells["key"]])
@@ -88,6 +91,22 @@ class Vectors:
         ]
         amounts = [cells["count"] * kind[cells["key"]] for kind in kinds]
         return [grid.total(places[0], amount) + grid.total(places[1], amount) for amount in amounts]
+
+
+def _ungranted(windows: Windows, standing: Standing, is_granted: Array) -> Array:
+    """Each row cell's packets, less the share of its messages that a decision has accepted."""
+    (keys, cells), (access_keys, accesses) = windows.rows, windows.accesses
+    if not is_granted.any():
+        return cells["count"].astype(float)
+    alike = Index(
+        accesses["window"], *fields(access_keys[accesses["key"]], "client server port function")
+    )
+    share = alike.sum(accesses["count"] * is_granted[accesses["key"]]) / alike.sum(
+        accesses["count"]
+    )
+    of_key = (standing.client, standing.server, keys["port"], keys["function"])
+    group = alike.group_of(cells["window"], *(column[cells["key"]] for column in of_key))
+    return cells["count"] * (1 - pick(share, group, 0))
 
 
 class _Grid:

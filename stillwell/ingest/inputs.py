@@ -4,10 +4,12 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from stillwell.core.batches import Frames
+from stillwell.core.batches import Array, Frames
+from stillwell.core.counters import Count
 from stillwell.core.errors import StillwellError
 from stillwell.core.events import Event
 from stillwell.core.export import Export
@@ -17,6 +19,14 @@ if TYPE_CHECKING:
     from stillwell.ingest.sheets.testbed import NetworkSheet
 
 _TABLE_SUFFIXES = {".csv", ".tsv"}
+_BLIND_SPOTS = {
+    Count.CAPTURE_UNKNOWN_LINK: "packets have a link type that Stillwell cannot read",
+    Count.CAPTURE_UNDECODABLE: "packets have broken or cut headers",
+    Count.CAPTURE_TRUNCATED: "packets were cut by the snap length, so values may be missing",
+    Count.TIME_WILD: "packets had a wild timestamp and took their neighbours' time",
+    Count.WINDOWS_DROPPED_PACKETS: "packets did not fit in their window's table",
+    Count.WINDOWS_DROPPED_OPERATIONS: "operations did not fit in their window's table",
+}
 
 
 class Inputs:
@@ -60,10 +70,36 @@ class Inputs:
         if exports := [one for one in sheets if not is_network_sheet(one)]:
             self.export = read_exports(exports, calendar, self.warnings)
 
-    def frames(self, on_bytes: Callable[[int], None] = lambda _: None) -> Iterator[Frames]:
-        yield from self.captures.read(on_bytes)
-        for sheet in self._network:
-            yield from sheet.read()
+    def frames(
+        self, on_bytes: Callable[[int], None] = lambda _: None, needs_packets: bool = True
+    ) -> Iterator[Frames]:
+        is_empty, captures = self.has_packets, self.captures
+        for frames in chain(captures.read(on_bytes), *(sheet.read() for sheet in self._network)):
+            is_empty = False
+            yield frames
+        if is_empty and (needs_packets or captures.damage):
+            cause = [*captures.damage, *captures.warnings]
+            raise StillwellError("no packets to read" + "".join(f": {text}" for text in cause[:1]))
+
+    def check_undamaged(self) -> None:
+        if self.captures.damage:
+            raise StillwellError("; ".join(self.captures.damage))
+
+    def check_understood(self, counters: Array, windows_with_rows: int) -> None:
+        """Silence about an input of which nothing was understood would pass for a clean result."""
+        for count in (Count.CAPTURE_UNKNOWN_LINK, Count.CAPTURE_UNDECODABLE):
+            if counters[count] == counters[Count.PACKETS] > 0:
+                raise StillwellError(f"all {counters[count]:,} {_BLIND_SPOTS[count]}")
+        if self.export and self.has_packets and not windows_with_rows:
+            raise StillwellError(
+                "the table and the packets cover different times; "
+                "check `timezone` and `date_order` in stream.yaml"
+            )
+
+    def warn_of_blind_spots(self, counters: Array, say: Callable[[str], None]) -> None:
+        counted = [f"{counters[c]:,} {text}" for c, text in _BLIND_SPOTS.items() if counters[c]]
+        for warning in (*self.warnings, *counted):
+            say(f"warning: {warning}")
 
     @property
     def events(self) -> list[Event] | None:

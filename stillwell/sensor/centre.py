@@ -10,8 +10,9 @@ from stillwell.features.extractor import Feed
 from stillwell.features.layout import Layout
 from stillwell.ingest.kafka.messages import Message
 from stillwell.sensor import states
+from stillwell.sensor.edits import Edits
+from stillwell.sensor.judge import Judge
 from stillwell.sensor.lineup import Lineup
-from stillwell.sensor.pipeline import Judge
 from stillwell.sensor.watch import Watch
 from stillwell.sensor.worker import Station
 
@@ -21,9 +22,11 @@ class Centre(Station):
 
     def __init__(self, watch: Watch) -> None:
         self._watch, self._heard, self._has_heard = watch, time.monotonic(), False
-        self._judge, self._lineup = self._load()
+        self._keeper = watch.keeper(watch.settings.sensor, has_packets=False)
+        self._load()
 
-    def _load(self) -> tuple[Judge, Lineup]:
+    def _load(self) -> None:
+        self._edits = Edits(self._watch.settings.model_folder)
         settings = self._watch.settings.model_copy(update={"detectors": (Global.name,)})
         model = Model.load(settings.model_folder)
         signals = model.part(Layout).names.tolist()
@@ -31,8 +34,11 @@ class Centre(Station):
             raise StillwellError(
                 f"{settings.model} was not learned from sites; name a new folder, to learn one"
             )
-        lineup = Lineup(signals, settings.site_wait_s, settings.max_gap_s)
-        return Judge(model, settings, Feed(False, signals)), lineup
+        self._judge = Judge(model, settings, Feed(False, signals))
+        self._lineup = Lineup(signals, settings.site_wait_s, settings.max_gap_s)
+        self._watch.troubles.mutes[settings.sensor] = self._judge.mutes
+        if self._keeper:
+            self._keeper.attend(self._judge)
 
     def take(self, sender: str, message: Message) -> None:
         self._heard, self._has_heard = time.monotonic(), True
@@ -44,9 +50,14 @@ class Centre(Station):
 
     def drain(self, is_caught_up: bool) -> None:
         watch, name = self._watch, self._watch.settings.sensor
+        if self._edits.are_due():
+            self.reload()
         if windows := self._lineup.release(is_caught_up):
             for batch in windows.batches(self._judge.max_windows):
-                watch.emit([r | {"host": name} for r in self._judge.judge(batch).alerts])
+                verdicts = self._judge.judge(batch)
+                watch.emit([record | {"host": name} for record in verdicts.alerts])
+                if self._keeper:
+                    self._keeper.keep(verdicts)
             watch.judged_until_s[name] = self._lineup.released_s
             for site in self._lineup.late_sites():
                 expected = (
@@ -62,7 +73,7 @@ class Centre(Station):
     def reload(self) -> None:
         state = self.snapshot()
         try:
-            self._judge, self._lineup = self._load()
+            self._load()
         except (StillwellError, OSError) as error:
             self._watch.kept_model(self._watch.settings.sensor, describe(error))
         else:

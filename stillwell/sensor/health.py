@@ -5,10 +5,12 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from stillwell.core.batches import Array
+from stillwell.core.model import Model
 from stillwell.core.terms import SECOND_NS
 from stillwell.detectors import kinds
 from stillwell.detectors.contract import Detector, Reason, Scores, certain, subjects
-from stillwell.features.extractor import Features
+from stillwell.detectors.grants import TOO_BROAD
+from stillwell.features.extractor import Extractor, Features
 
 ONE_WAY_WINDOWS = 5
 
@@ -18,11 +20,17 @@ class Health(Detector):
 
     name = "health"
 
+    def __init__(self, model: Model, extractor: Extractor) -> None:
+        super().__init__(model, extractor)
+        self.plugin_errors: dict[str, str] = {}  # in this batch, or ""
+
     def score(self, features: Features) -> Iterator[Scores]:
         def alarm(kind: int, is_raised: Array, reason: Callable[[int], Reason]) -> Scores:
             window = np.flatnonzero(is_raised)
             flags = subjects(kind, features.windows.windows["second"][window] * SECOND_NS)
-            return certain("health", window, flags, lambda item: reason(window[item]))
+            return certain(
+                "health", window, flags, lambda item: reason(window[item]), lambda _: [TOO_BROAD]
+            )
 
         yield alarm(
             kinds.NO_TRAFFIC,
@@ -31,6 +39,13 @@ class Health(Detector):
                 f"no packet at all for {features.idle[window]} s",
                 f"traffic within {self.known.baseline.quiet_after_s} s; check the mirror port",
             ),
+        )
+        failures = [f"{name} raised {error}" for name, error in self.plugin_errors.items() if error]
+        self.plugin_errors.update(dict.fromkeys(self.plugin_errors, ""))
+        yield alarm(
+            kinds.PLUGIN_FAILED,
+            np.full(len(features.windows), bool(failures)),
+            lambda _: Reason("; ".join(failures)[:500], "scores; the other detectors carry on"),
         )
         yield alarm(
             kinds.ONE_WAY,

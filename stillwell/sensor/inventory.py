@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from stillwell.core.addresses import mac_text
+from stillwell.core.addresses import AddressBook, mac_text
 from stillwell.core.batches import Array, Frames
-from stillwell.core.counters import nested
+from stillwell.core.counters import Count, nested
 from stillwell.core.events import iso_time
 from stillwell.core.export import Export
 from stillwell.core.tables import Index, fields
@@ -16,16 +16,18 @@ from stillwell.core.terms import (
     ACTIONS,
     APPS,
     MALFORMED,
+    READ,
     REFUSED,
     REQUEST,
     SECOND_NS,
     protocol_name,
 )
-from stillwell.features.conversations import ends
+from stillwell.features.conversations import ends, is_upkeep
 from stillwell.features.windows import Tally, Windower, Windows
 from stillwell.ingest.decoder import Decoder
 
 MAX_ENTRIES = 20_000  # in each list
+PASSING = 3  # packets
 
 
 def describe_table(export: Export) -> dict[str, Any]:
@@ -52,9 +54,9 @@ def describe_table(export: Export) -> dict[str, Any]:
 
 
 class _Totals(Counter[tuple[int, ...]]):
-    """Counts by key, for the first `MAX_ENTRIES` keys."""
+    """Counts by key, for `MAX_ENTRIES` keys. When it is full, those seen in passing make room."""
 
-    is_complete = True
+    is_complete, _refused = True, 0
 
     def add(self, tally: Tally, *columns: Array) -> None:
         counts = np.bincount(tally.cells["key"], tally.cells["count"], len(tally.keys))
@@ -64,37 +66,50 @@ class _Totals(Counter[tuple[int, ...]]):
             if key in self or len(self) < MAX_ENTRIES:
                 self[key] += int(count)
             else:
-                self.is_complete = False
+                self.is_complete, self._refused = False, self._refused + 1
+        if self._refused > MAX_ENTRIES // 4:
+            self._refused = 0
+            for key in [key for key, count in self.items() if count <= PASSING]:
+                del self[key]
 
 
 class Inventory:
-    def __init__(self, source: Iterable[Frames], max_gap_s: int) -> None:
-        decoder = Decoder(max_gap_s=max_gap_s)
-        self.counters, self._text = decoder.counters, decoder.book.text
-        self._senders, self._talks, self._messages = _Totals(), _Totals(), _Totals()
-        self._seconds, self._bounds = 0, list[int]()
-        for windows in Windower(decoder.counters).run(decoder.run(source)):
-            self._add(windows)
+    def __init__(self, counters: Array, book: AddressBook) -> None:
+        self.counters, self.book = counters, book
+        self._senders, self._talks, self._messages, self._polls = (_Totals() for _ in range(4))
+        self.seconds, self._bounds = 0, list[int]()
 
-    def _add(self, windows: Windows) -> None:
+    @classmethod
+    def of(cls, source: Iterable[Frames], max_gap_s: int) -> "Inventory":
+        decoder = Decoder(max_gap_s=max_gap_s)
+        inventory = cls(decoder.counters, decoder.book)
+        for windows in Windower(decoder.counters).run(decoder.run(source)):
+            inventory.add(windows)
+        return inventory
+
+    def add(self, windows: Windows) -> None:
         rows, accesses = windows.rows, windows.accesses
         self._senders.add(rows, *fields(rows.keys, "src src_mac"))
         self._talks.add(rows, *ends(rows.keys), *fields(rows.keys, "protocol port"))
         self._messages.add(
             accesses, *fields(accesses.keys, "server port unit app client action function outcome")
         )
-        self._seconds += len(windows)
+        is_poll = (accesses.keys["action"] == READ) & (accesses.keys["outcome"] == REQUEST)
+        polled = fields(accesses.keys, "server port unit client space address")
+        self._polls.add(accesses, *(column * is_poll for column in polled))
+        self.seconds += len(windows)
         seconds = self._bounds + windows.windows["second"].tolist()
         self._bounds = [min(seconds), max(seconds)]
 
     def report(self) -> dict[str, Any]:
         times = list(map(iso_time, self._bounds))
         start, end = times if times else (None, None)
-        text = self._text
+        text = self.book.text
         return nested(self.counters) | {
             "start": start,
             "end": end,
-            "seconds": self._seconds,
+            "seconds": self.seconds,
+            "not_understood": self._not_understood(),
             "complete": all(t.is_complete for t in (self._senders, self._talks, self._messages)),
             "hosts": self._hosts(),
             "devices": self._devices(),
@@ -110,10 +125,24 @@ class Inventory:
             ],
         }
 
+    def _not_understood(self) -> float:
+        """The share of packets that are broken, or neither upkeep nor in a decoded conversation."""
+        decoded = {(key[4], *key[:2]) for key in self._messages if key[-1] != MALFORMED}
+        talks, packets = np.array(list(self._talks)).reshape(-1, 4), list(self._talks.values())
+        is_known = is_upkeep(*talks.T[2:]) | np.array(
+            [(c, s, p) in decoded for c, s, _, p in self._talks], bool
+        )
+        lost = self.counters[[Count.CAPTURE_UNDECODABLE, Count.CAPTURE_UNKNOWN_LINK]].sum()
+        return round(
+            float((np.sum(packets, where=~is_known) + lost) / max(sum(packets) + lost, 1)), 4
+        )
+
     def _hosts(self) -> list[dict[str, Any]]:
         hosts: dict[int, dict[str, Any]] = {}
         for (host, mac), packets in sorted(self._senders.items()):
-            entry = hosts.setdefault(host, {"address": self._text(host), "macs": [], "packets": 0})
+            entry = hosts.setdefault(
+                host, {"address": self.book.text(host), "macs": [], "packets": 0}
+            )
             entry["macs"] += [mac_text(mac)] if mac else []
             entry["packets"] += packets
         return sorted(hosts.values(), key=lambda entry: -entry["packets"])
@@ -123,18 +152,20 @@ class Inventory:
         for key, count in sorted(self._messages.items()):
             if key[-1] != MALFORMED:
                 by_device[key[:4]].append((*key[4:], count))
-        devices = []
+        devices, polls = [], Counter[tuple[int, ...]]()
+        for key, count in self._polls.items():
+            polls[key[:3]] = max(polls[key[:3]], count)
         for (server, port, unit, app), messages in by_device.items():
             requests = [message for message in messages if message[3] == REQUEST]
             clients = {
                 name: list(
-                    dict.fromkeys(self._text(m[0]) for m in requests if ACTIONS[m[1]] == name)
+                    dict.fromkeys(self.book.text(m[0]) for m in requests if ACTIONS[m[1]] == name)
                 )
                 for name in ACTIONS[1:]
             }
             devices.append(
                 {
-                    "address": self._text(server),
+                    "address": self.book.text(server),
                     "port": port,
                     "unit": unit,
                     "app": APPS[app],
@@ -144,6 +175,9 @@ class Inventory:
                         count for *_, outcome, count in messages if outcome == REFUSED
                     ),
                     "clients": clients,
+                    "polled_every_s": round(self.seconds / most, 3)
+                    if (most := polls[server, port, unit]) > 1
+                    else None,
                 }
             )
         return devices

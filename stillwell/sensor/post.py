@@ -10,8 +10,10 @@ from stillwell.core.errors import StillwellError, describe
 from stillwell.core.model import Model
 from stillwell.core.state import Stateful
 from stillwell.detectors import kinds, phrases
+from stillwell.sensor.edits import Edits
 from stillwell.sensor.health import Health
-from stillwell.sensor.pipeline import Sensor, Verdicts
+from stillwell.sensor.judge import Verdicts
+from stillwell.sensor.pipeline import Sensor
 from stillwell.sensor.settings import Settings
 from stillwell.sensor.staleness import Staleness
 from stillwell.sensor.states import Reporter
@@ -27,11 +29,15 @@ def load_sensor(folder: Path, settings: Settings) -> Sensor:
 class Post(Stateful):
     def __init__(self, name: str, folder: Path, watch: Watch) -> None:
         self.name, self._folder, self._watch = name, folder, watch
-        self._staleness = Staleness()
+        self._staleness, self._edits = Staleness(), Edits(folder)
+        self._keeper = watch.keeper(name, has_packets=True)
         self._mount(load_sensor(folder, watch.settings))
 
     def _mount(self, sensor: Sensor) -> None:
         self.sensor, self._counted = sensor, sensor.counters.copy()
+        self._watch.troubles.mutes[self.name] = sensor.judge.mutes
+        if self._keeper:
+            sensor.keep_with(self._keeper)
         self._reporter = self._watch.states and Reporter(self.name, sensor.judge.extractor)
 
     def take(self, delivery: Delivery) -> None:
@@ -44,11 +50,14 @@ class Post(Stateful):
             self._report(self.sensor.finish())
 
     def drain(self) -> None:
+        if self._edits.are_due():
+            self.reload()
         self._report(self.sensor.drain())
 
     def reload(self) -> None:
         """The open window, the flows and the open incidents all carry on."""
-        self.drain()
+        self._report(self.sensor.drain())
+        self._edits = Edits(self._folder)
         try:
             sensor = load_sensor(self._folder, self._watch.settings)
         except (StillwellError, OSError) as error:

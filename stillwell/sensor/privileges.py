@@ -28,6 +28,13 @@ def pick_user(name: str | None, own: Path | None) -> pwd.struct_passwd | None:
         ) from None
 
 
+def hand_over(paths: list[Path], user: pwd.struct_passwd) -> None:
+    """Files and folders that root has only just made."""
+    for top in filter(Path.exists, paths):
+        for path in (*top.rglob("*"), top):
+            os.chown(path, user.pw_uid, user.pw_gid, follow_symlinks=False)
+
+
 def become(user: pwd.struct_passwd) -> None:
     libc = ctypes.CDLL(None, use_errno=True)
     libc.prctl(_KEEP_CAPABILITIES, 1, 0, 0, 0)

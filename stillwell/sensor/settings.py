@@ -7,14 +7,15 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo
 
-from pydantic import Field, ValidationError, field_validator
+from pydantic import AfterValidator, Field, ValidationError, field_validator
 
+from stillwell.alerts import choices
 from stillwell.alerts.incidents import DEFAULT_QUIET_S
-from stillwell.core.baseline import Name, Point, one_of
-from stillwell.core.documents import Strict, first_problem, read_yaml
+from stillwell.core.documents import Names, Strict, beside, first_problem, read_yaml
+from stillwell.core.entries import Name, Point, one_of
 from stillwell.core.errors import StillwellError
 from stillwell.core.terms import DAY_S, SIGNAL_KINDS
-from stillwell.detectors.combine import DETECTORS
+from stillwell.detectors.combine import DETECTORS, REGISTRY
 from stillwell.features.known import signal_key
 from stillwell.ingest.clock import DEFAULT_MAX_GAP_S
 from stillwell.ingest.kafka.settings import Kafka, SafeName
@@ -30,13 +31,30 @@ class SignalSetting(Point):
         return self.name or f"{self.space} {self.address} of {self.server} unit {self.unit}"
 
 
+def _listening(text: str) -> str:
+    if text.lower() in ("off", "no", "false", ""):
+        return ""
+    host, _, port = text.rpartition(":")
+    if not re.fullmatch(r"[0-9]{1,5}", port) or int(port) > 0xFFFF:
+        raise ValueError("expected host:port, or a port")
+    return f"{host or '127.0.0.1'}:{port}"
+
+
+Listening = Annotated[str, AfterValidator(_listening)]
+
+
+class Console(Strict):
+    listen: Listening = "127.0.0.1:9751"
+    hosts: Names = ()
+
+
 def _host_name() -> str:
     return re.sub(r"[^A-Za-z0-9_.-]", "_", socket.gethostname())[:100] or "sensor"
 
 
 class Settings(Strict):
     model: Path | None = None
-    detectors: tuple[str, ...] = tuple(DETECTORS)
+    detectors: Names = tuple(DETECTORS)
     false_incidents_per_day: float = Field(default=1.0, gt=0)
     operating_point: Literal["budget", "precision"] = "budget"
     classifier: Literal["compact", "xgboost", "mlp", "bagging"] = "compact"
@@ -50,13 +68,17 @@ class Settings(Strict):
     signals: tuple[SignalSetting, ...] = ()
     sensor: SafeName = Field(default_factory=_host_name)
     output: Path | None = None
+    outputs: tuple[Annotated[dict[str, Any], AfterValidator(choices.checked)], ...] = ()
     state: Path | None = None
+    keep: bool = True
+    evidence_mb: float = Field(default=512, ge=0)
+    console: Console = Field(default_factory=Console)
     user: str | None = None
     learn_for_s: int = Field(default=DAY_S, ge=60, le=31 * DAY_S)
     heartbeat_s: int = Field(default=60, ge=0, le=DAY_S)
     max_lag_s: float = Field(default=10, gt=0)
     site_wait_s: float = Field(default=5, gt=0, le=3600)
-    metrics: str = "127.0.0.1:9750"
+    metrics: Listening = "127.0.0.1:9750"
     capture: Capture = Field(default_factory=Capture)
     kafka: Kafka = Field(default_factory=Kafka)
 
@@ -71,15 +93,13 @@ class Settings(Strict):
         folder = Path(os.path.abspath(self.model_folder))
         return self.state or folder.with_name(f"{folder.name}.state")
 
-    @field_validator("metrics")
-    @classmethod
-    def _listening_address(cls, text: str) -> str:
-        if text.lower() in ("off", "no", "false", ""):
-            return ""
-        host, _, port = text.rpartition(":")
-        if not re.fullmatch(r"[0-9]{1,5}", port) or int(port) > 0xFFFF:
-            raise ValueError("expected host:port, a port, or `off`")
-        return f"{host or '127.0.0.1'}:{port}"
+    def make_state_folder(self) -> Path:
+        """It holds packets and the console's token, so other users are kept out."""
+        self.state_folder.mkdir(mode=0o750, parents=True, exist_ok=True)
+        return self.state_folder
+
+    def store_folder(self, is_live: bool) -> Path:
+        return self.state_folder / ("live" if is_live else "replays")
 
     @field_validator("timezone")
     @classmethod
@@ -100,30 +120,27 @@ class Settings(Strict):
             seen |= marks
         return signals
 
-    @field_validator("detectors", mode="before")
+    @field_validator("detectors")
     @classmethod
-    def _known_detectors(cls, given: Any) -> tuple[str, ...]:
-        parts = given.split(",") if isinstance(given, str) else given
-        names = {str(part).strip().lower() for part in parts} - {""}
-        if not names or names - set(DETECTORS):
-            wrong = f"there is no `{min(names - set(DETECTORS))}`; " if names else ""
-            raise ValueError(f"{wrong}choose from {', '.join(DETECTORS)}")
-        return tuple(name for name in DETECTORS if name in names)
+    def _known_detectors(cls, given: tuple[str, ...]) -> tuple[str, ...]:
+        names = dict.fromkeys(name.lower() for name in given)
+        try:
+            for name in names or [""]:
+                REGISTRY.get(name)
+        except StillwellError as error:
+            raise ValueError(str(error).removeprefix("there is no ``; ")) from None
+        return tuple(name for name in DETECTORS | names if name in names)
 
     @classmethod
     def load(cls, path: Path | None, **flags: Any) -> "Settings":
         """The file's settings, with the flags that were given on top. A section's are a dict."""
         values = read_yaml(path, cls).model_dump(exclude_unset=True) if path else {}
+        if "outputs" in values:
+            values["outputs"] = [choices.checked(entry, path) for entry in values["outputs"]]
         try:
-            return cls(**_overlay(_beside(path, values) if path else values, flags))
+            return cls(**_overlay(beside(path, values) if path else values, flags))
         except ValidationError as error:
             raise StillwellError(first_problem(error)) from None
-
-
-def _beside(file: Path, value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _beside(file, inner) for name, inner in value.items()}
-    return file.parent / value.expanduser() if isinstance(value, Path) else value
 
 
 def _overlay(values: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:

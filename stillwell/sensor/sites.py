@@ -2,13 +2,12 @@
 
 import time
 from collections.abc import Mapping
-from pathlib import Path
 
 import numpy as np
 
 from stillwell.core.batches import Array
 from stillwell.core.errors import StillwellError, describe
-from stillwell.core.model import MANIFEST
+from stillwell.core.model import folder_for
 from stillwell.core.state import under
 from stillwell.detectors import kinds
 from stillwell.ingest.formats import DamageError
@@ -18,11 +17,6 @@ from stillwell.sensor.watch import Watch
 from stillwell.sensor.worker import Station
 
 MAX_SENSORS = 256  # that one worker will ever hear of
-
-
-def folder_for(sensor: str, folder: Path) -> Path:
-    """`folder` is one model for all, or holds one for each sensor."""
-    return folder if (folder / MANIFEST).exists() else folder / sensor
 
 
 class Sites(Station):

@@ -2,12 +2,14 @@
 
 import hashlib
 import time
+from collections import defaultdict
 from collections.abc import Callable
 
 import numpy as np
 
 from stillwell.alerts.eve import eve_record
 from stillwell.alerts.incidents import Alert
+from stillwell.alerts.mutes import Mutes
 from stillwell.alerts.outputs import Document
 from stillwell.core.addresses import AddressBook
 from stillwell.detectors.contract import Reason, Subject, subjects
@@ -19,12 +21,13 @@ class Troubles:
 
     def __init__(self, quiet_s: int, emit: Callable[[Document], None]) -> None:
         self._quiet_s, self._emit, self._book = quiet_s, emit, AddressBook()
+        self.mutes = defaultdict[str, Mutes](Mutes)  # by sensor
         self._last_seen: dict[tuple[int, str, str], float] = {}
 
     def report(self, kind: int, host: str, observed: str, expected: str, about: str = "") -> None:
-        if self.note(kind, host, about):
-            now_ns = time.time_ns()
-            subject = Subject(*subjects(kind, np.array([now_ns]))[0].tolist())
+        now_ns = time.time_ns()
+        subject = Subject(*subjects(kind, np.array([now_ns]))[0].tolist())
+        if not self.mutes[host].hide(subject) and self.note(kind, host, about):
             name = hashlib.sha256(repr((kind, host, about, now_ns)).encode()).hexdigest()[:8]
             alert = Alert(name, subject, (Health.name,), Reason(observed, expected))
             self._emit(eve_record(alert, self._book) | {"host": host})

@@ -18,11 +18,14 @@ from stillwell.core.batches import Array, Loss
 from stillwell.core.counters import Count, new_counters
 from stillwell.core.errors import StillwellError
 from stillwell.detectors import kinds
+from stillwell.detectors.kinds import KINDS
 from stillwell.detectors.phrases import counted
+from stillwell.sensor.keeper import Keeper
 from stillwell.sensor.settings import Settings
 from stillwell.sensor.troubles import Troubles
 
 CLOSING_S = 10  # that each output is given to finish
+STORE_BACKLOG = 5000  # changes, of which some hold a pcap
 STATES_BACKLOG = 3600  # messages, about one a second
 _PATIENT_LAGS = 3  # times `max_lag_s` for which a lag must last: catching up is no trouble
 
@@ -61,11 +64,14 @@ class Watch:
         outputs: Sequence[Output],
         states: Output | None,
         say: Callable[[str], None],
+        store: Output | None = None,
     ) -> None:
         self.settings, self.say = settings, say
         self._for_alerts = [Outlet(output) for output in outputs]
         self.states = Outlet(states, STATES_BACKLOG) if states else None
         self.outlets = self._for_alerts + ([self.states] if self.states else [])
+        self._store = Outlet(store, STORE_BACKLOG) if store else None  # no offset waits for it
+        self._tended = self.outlets + ([self._store] if self._store else [])
         self.troubles = Troubles(settings.incident_quiet_s, self._announce)
         self.counters = defaultdict[str, Array](new_counters)  # by sensor
         self.alerts, self.skipped = Counter[tuple[str, int]](), 0  # by sensor and severity
@@ -77,6 +83,16 @@ class Watch:
         self.alerts.update((r["host"], r["alert"]["severity"]) for r in records if "alert" in r)
         for outlet in self._for_alerts if records else ():
             outlet.put(records)
+
+    def keeper(self, sensor: str, has_packets: bool) -> Keeper | None:
+        def troubles() -> list[str]:
+            names = (sensor, self.settings.sensor)
+            return [
+                KINDS[kind].signature for kind, host, _ in self.troubles.current() if host in names
+            ]
+
+        keeps_packets = has_packets and self.settings.evidence_mb > 0
+        return Keeper(sensor, self._store.put, keeps_packets, troubles) if self._store else None
 
     def trouble(self, kind: int, observed: str, expected: str, about: str = "") -> None:
         self.troubles.report(kind, self.settings.sensor, observed, expected, about)
@@ -122,7 +138,7 @@ class Watch:
             signal.signal(signal.SIGTERM, handler)
 
     def close(self) -> None:
-        lost = {outlet: outlet.close(CLOSING_S) for outlet in self.outlets}
+        lost = {outlet: outlet.close(CLOSING_S) for outlet in self._tended}
         for outlet in (outlet for outlet in self._for_alerts if lost[outlet]):
             cause = outlet.problem or "it was too slow"
             raise StillwellError(f"{outlet.name} missed {counted(lost[outlet], 'record')}: {cause}")
@@ -131,11 +147,21 @@ class Watch:
         alert = record["alert"]
         self.say(f"warning: {alert['signature']}: {alert['metadata']['observed'][0]}")
         self.emit([record])
+        if self._store:
+            now_s, name = int(time.time()), alert["metadata"]["incident"][0]
+            times = {
+                "opened_s": now_s,
+                "last_s": now_s,
+                "open_until_s": now_s + self.settings.incident_quiet_s,
+            }
+            self._store.put(
+                [{"sensor": record["host"], "incident": name, "record": record} | times]
+            )
 
     def _keep_house(self) -> None:
         now, settings = time.monotonic(), self.settings
         _tell_systemd("WATCHDOG=1")
-        for outlet in self.outlets:
+        for outlet in self._tended:
             if problem := outlet.problem or (outlet.is_stuck and "it takes nothing"):
                 waiting = f"{counted(len(outlet.backlog), 'record')} waiting"
                 observed = f"{outlet.name} is failing, with {waiting}: {problem}"

@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from stillwell.core.addresses import IPV4, NOBODY, AddressBook, is_group_mac, mac_text
-from stillwell.core.baseline import (
+from stillwell.core.baseline import Baseline
+from stillwell.core.batches import Array, Record
+from stillwell.core.entries import (
     ANY_HIGH_PORT,
-    Baseline,
     Conversation,
     Host,
     Operation,
     Signal,
     format_spans,
 )
-from stillwell.core.batches import Array, Record
 from stillwell.core.errors import StillwellError
 from stillwell.core.tables import Index, fields
 from stillwell.core.terms import (

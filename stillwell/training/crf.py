@@ -26,17 +26,17 @@ def fit_structure(symbols: Array, n_views: int) -> Crf:
     order = _chain_order(information)
     partners = np.repeat(order[:, None], N_PARTNERS, axis=1)  # itself stands for nobody
     partners[1:, 0], partners[:-1, 1] = order[:-1], order[1:]
-    agreement = np.zeros((*partners.shape, N_SYMBOLS, N_SYMBOLS), np.float32)
+    agreements = np.zeros((*partners.shape, N_SYMBOLS, N_SYMBOLS), np.float32)
     for position, device in enumerate(order):
         ranked = np.argsort(-information[device], kind="stable")
         others = ranked[~np.isin(ranked, partners[position])][: N_PARTNERS - 2]
         partners[position, 2 : 2 + len(others)] = others
         for slot, partner in enumerate(partners[position]):
             if partner != device:
-                agreement[position, slot] = _agreement(
+                agreements[position, slot] = agreement(
                     symbols[:, device], symbols[:, partner], n_views
                 )
-    return Crf(order, partners, agreement, np.zeros(N_FIELD_WEIGHTS + N_EDGE_WEIGHTS))
+    return Crf(order, partners, agreements, np.zeros(N_FIELD_WEIGHTS + N_EDGE_WEIGHTS))
 
 
 def _mutual_information(symbols: Array) -> Array:
@@ -65,7 +65,7 @@ def _chain_order(information: Array) -> Array:
     return np.array(order)
 
 
-def _agreement(own: Array, other: Array, n_views: int) -> Array:
+def agreement(own: Array, other: Array, n_views: int) -> Array:
     """Pointwise mutual information. A pair that even chance would seldom show has little to say."""
     counts = np.bincount(own * N_SYMBOLS + other, minlength=N_SYMBOLS**2).reshape(N_SYMBOLS, -1)
     # A state that lasts a minute is one observation, not sixty.

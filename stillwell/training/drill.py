@@ -12,7 +12,7 @@ from stillwell.detectors import phrases
 from stillwell.features.windows import Windows
 from stillwell.lab.attacks import INJECTORS, rogue_read, rogue_write
 from stillwell.lab.faults import FAULTS
-from stillwell.sensor.pipeline import Judge
+from stillwell.sensor.judge import Judge
 from stillwell.training.examples import Cast, attack_start_ns, network_trial, windows_with
 from stillwell.training.recording import Recording
 from stillwell.training.trials import Stage, Trial

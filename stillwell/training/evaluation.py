@@ -10,7 +10,7 @@ from stillwell.core.batches import Array
 from stillwell.core.events import Event, covered, iso_time
 from stillwell.core.terms import DAY_S, SECOND_NS
 from stillwell.detectors.combine import NOTABLE
-from stillwell.sensor.pipeline import Verdicts
+from stillwell.sensor.judge import Verdicts
 
 GRACE_S = 60  # after an event, in which an incident is neither found nor false
 ALL = "all"

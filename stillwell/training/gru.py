@@ -1,8 +1,10 @@
 """A GRU for each device, all trained at once and exported as one ONNX graph."""
 
+from collections import defaultdict
+
 import numpy as np
 import torch
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper, load_from_string, numpy_helper
 from torch import Tensor
 
 from stillwell.core.batches import Array
@@ -78,7 +80,25 @@ def count_visits(symbols: Array, n_views: int) -> Visits:
 
 def export(grus: Grus) -> bytes:
     """`previous` `[device, step]` and `hidden` in; `log_probabilities` and `next_hidden` out."""
-    learned = {name: weights.detach().numpy() for name, weights in grus.named_parameters()}
+    return _graph({name: weights.detach().numpy() for name, weights in grus.named_parameters()})
+
+
+def joined(parts: list[tuple[bytes, Array]]) -> bytes:
+    """One graph of some devices from each of several, which a mask chooses."""
+    learned = defaultdict(list)
+    for graph, is_chosen in parts:
+        stored = {
+            t.name: numpy_helper.to_array(t) for t in load_from_string(graph).graph.initializer
+        }
+        for device in np.flatnonzero(is_chosen):
+            learned["embedding"].append(stored[f"W{device}"][0].T)
+            learned["recurrence"].append(stored[f"R{device}"][0].T)
+            for name in ("head", "bias"):
+                learned[name].append(stored[name][device])
+    return _graph({name: np.array(weights) for name, weights in learned.items()})
+
+
+def _graph(learned: dict[str, Array]) -> bytes:
     devices = range(len(learned["head"]))
     constants = {
         "one_hot": np.eye(N_SYMBOLS, dtype=np.float32)[:, None],

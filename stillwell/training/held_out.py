@@ -12,7 +12,7 @@ from stillwell.features.extractor import Features
 from stillwell.features.predictor import Predictors
 from stillwell.features.windows import Windows
 from stillwell.lab.faults import FAULTS
-from stillwell.sensor.pipeline import Judge, batch_size
+from stillwell.sensor.judge import Judge, batch_size
 from stillwell.sensor.settings import Settings
 from stillwell.training.baseline import fit_baseline
 from stillwell.training.calibration import (

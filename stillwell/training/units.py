@@ -10,7 +10,7 @@ from stillwell.detectors.strain import JUMP, N_STATISTICS, STILL, UNREST, Units,
 from stillwell.features.extractor import Extractor
 from stillwell.features.predictor import Predictors, predict
 from stillwell.features.windows import Windows
-from stillwell.sensor.pipeline import batch_size
+from stillwell.sensor.judge import batch_size
 
 SPREADS = 4.0  # an average strays at least this many times its usual size, given time
 # Data cannot show every error that a regime has, so no unit is less than these: after an hour of

@@ -1,0 +1,39 @@
+"""A queue of messages on disk, of bounded size, that outlasts the process."""
+
+import sqlite3
+from pathlib import Path
+
+from stillwell.core.errors import StillwellError
+
+_BATCH = 500
+
+
+class Spool:
+    def __init__(self, path: Path, most_mb: float) -> None:
+        self._database = sqlite3.connect(path, 10, check_same_thread=False)
+        self._database.executescript(
+            f"""
+            CREATE TABLE IF NOT EXISTS queue (
+                number INTEGER PRIMARY KEY AUTOINCREMENT, message BLOB
+            );
+            PRAGMA max_page_count = {max(int(most_mb * 256), 8)};
+            """
+        )
+
+    def add(self, messages: list[bytes]) -> None:
+        try:
+            with self._database:
+                self._database.executemany("INSERT INTO queue (message) VALUES (?)", zip(messages))
+        except sqlite3.Error as error:
+            raise StillwellError(f"its spool takes no more: {error}") from None
+
+    def after(self, number: int) -> list[tuple[int, bytes]]:
+        select = "SELECT number, message FROM queue WHERE number > ? ORDER BY number LIMIT ?"
+        return self._database.execute(select, (number, _BATCH)).fetchall()
+
+    def remove_through(self, number: int) -> None:
+        with self._database:
+            self._database.execute("DELETE FROM queue WHERE number <= ?", [number])
+
+    def close(self) -> None:
+        self._database.close()

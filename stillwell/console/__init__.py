@@ -1,0 +1,1 @@
+"""The report and the web console, which show the same views."""
