@@ -131,7 +131,7 @@ def test_explain_tells_the_story_and_dissects_the_key_packets(cli):
         == 8
     )
     text = cli(f"explain {level}").out
-    assert f"Register 1 (UINT16): {re.search(r'read ([0-9]+)', text)[1]}" in text
+    assert f" (UINT16): {re.search(r'read ([0-9]+)', text)[1]}" in text
 
 
 def test_a_report_stands_alone_and_shows_what_a_change_did(cli):

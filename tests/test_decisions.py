@@ -199,6 +199,31 @@ def test_a_mute_lasts_until_it_expires_and_then_an_ongoing_incident_alerts(cli):
     assert detect(cli, frames) == found
 
 
+def test_muting_an_incident_never_hides_a_graver_one(cli):
+    frames = with_attacks(write(30))
+    (alert,) = detect(cli, frames)
+    alert["alert"]["severity"] = 3
+    Path("notice.json").write_text(json.dumps(alert))
+    shutil.rmtree("model.state")
+    cli(f"mute {told(alert, 'incident')} --alerts notice.json --for 1h")
+    assert [one["alert"]["severity"] for one in detect(cli, frames)] == [1]
+
+
+def test_an_incident_muted_after_its_alert_alerts_again_when_the_mute_ends(cli):
+    frames = with_attacks(*(write(second) for second in range(20, 80, 10)))
+    (alert,) = detect(cli, frames)
+    cli(f"mute {told(alert, 'incident')} --until 2026-01-01T00:00:55")
+    BASELINE.write_text(BASELINE.read_text().replace("T00:00:20", "T00:00:25"))
+    assert [one["timestamp"][14:19] for one in detect(cli, frames)] == ["00:20", "01:00"]
+
+
+def test_a_replay_does_not_overwrite_the_log_of_a_sensor(cli):
+    (alert,) = detect(cli, with_attacks(write(30)))
+    Path("live.json").write_text(log := json.dumps(alert | {"host": "north"}))
+    assert "a sensor's log" in cli("detect in.pcap -o live.json", status=2).err
+    assert Path("live.json").read_text() == log
+
+
 def test_a_muted_device_is_quiet_but_its_commands_to_others_are_not(cli):
     now_s = int(datetime.now(UTC).timestamp())
     injected = [write(20, plc=1), write(40, attacker=PLCS[1], plc=0)]

@@ -48,6 +48,11 @@ class Case(NamedTuple):
         return (is_roaming and self.record.get("src_ip")) or self.device
 
     @property
+    def is_placed(self) -> bool:
+        """Whether its record says where to mute it. The sensor's own health is of no device."""
+        return bool(self.muted_on) or "health" in self.record["alert"]["metadata"]["detectors"]
+
+    @property
     def facts(self) -> Document:
         about = f"{self.record['alert']['signature']}: {self.told('observed')}"
         return {"incident": self.told("incident"), "about": about[:500]}
@@ -89,10 +94,8 @@ class Decider:
                 f"a mute must end after {since:%Y-%m-%d %H:%M} UTC, and within a year"
             )
         mute: Document = {"since": since.replace(microsecond=0), "until": until}
-        mute |= {"device": device} if device else {}
-        mute |= (
-            {"signature_id": case.record["alert"]["signature_id"]} if case and is_of_kind else {}
-        )
+        if case and is_of_kind:
+            mute |= {name: case.record["alert"][name] for name in ("signature_id", "severity")}
 
         def fields(model: Model) -> Document:
             groups = map(device_id, model.part(Layout).groups.tolist())
@@ -100,7 +103,12 @@ class Decider:
                 raise StillwellError(
                     f"`{device}` is no address, and no group of the model's signals"
                 )
-            return (case.facts if case else {}) | {"mute": mute}
+            hosts = model.baseline.decided().hosts if device else []
+            owners = [h.address for h in hosts if device_id(device) in map(host_id, h.macs)]
+            if len(owners) > 1:
+                raise StillwellError(f"{device} serves several hosts; name one by its address")
+            where = {"device": (owners or [device])[0]} if device else {}
+            return (case.facts if case else {}) | {"mute": mute | where}
 
         return self._decide("mute", fields)
 

@@ -12,6 +12,7 @@ import numpy as np
 from stillwell.alerts.mutes import Mutes
 from stillwell.core.addresses import MANY, NOBODY
 from stillwell.core.batches import Array
+from stillwell.core.decisions import standing
 from stillwell.core.grants import Grant, gather
 from stillwell.core.state import Stateful
 from stillwell.core.tables import MISSING
@@ -52,7 +53,7 @@ class Incident:
     opened_second: int
     grants: dict[str, Grant] = field(default_factory=dict)  # all that would make it normal
     granted: dict[object, float] = field(default_factory=dict)  # the top score of each such flag
-    muted: Subject | None = None  # its flag that was kept quiet, if none has alerted
+    muted: Subject | None = None  # a flag that was kept quiet, if none has alerted since
 
 
 class Alert(NamedTuple):
@@ -76,6 +77,8 @@ class Incidents(Stateful):
         self.quiet_s = max(quiet_s, MIN_QUIET_WINDOWS * window_s)
         self._extractor, self._open = extractor, dict[Key, Incident]()
         self.mutes = Mutes(extractor.known.baseline.mutes if extractor else ())
+        decisions = standing(extractor.known.baseline.decisions) if extractor else []
+        self._accepted = {one.incident for one in decisions if one.action == "accept"}
         self.touched: dict[str, Incident] = {}  # by the last `add`
 
     def add(self, flags: Sequence[Flag], seconds: Array) -> Iterator[Alert]:
@@ -105,30 +108,31 @@ class Incidents(Stateful):
 
     def _is_news(self, incident: Incident, flag: Flag) -> bool:
         """A muted incident alerts when its mute ends, or with a flag that it does not cover."""
-        subject, muted = flag.subject, incident.muted
-        is_graver, is_muted = subject.severity < incident.severity, self.mutes.hide(subject)
-        if muted and not is_muted and self.mutes.hide(muted._replace(ts_ns=subject.ts_ns)):
-            is_muted = not is_graver and (
-                KINDS[subject.kind].is_model or subject.target == muted.target
-            )
+        subject = flag.subject
+        is_muted = self.mutes.hide(subject) or self._is_covered(incident, subject)
         if is_muted and incident.severity != _UNRATED:
+            is_its_own = _key(subject) == incident.key and subject.severity <= incident.severity
+            if is_its_own and self.mutes.hide(subject._replace(target=incident.key.target)):
+                incident.muted = incident.muted or subject
             return False
-        if not is_graver and not muted:
+        if subject.severity >= incident.severity and not incident.muted:
             return False
         incident.severity, incident.muted = subject.severity, subject if is_muted else None
         return True
 
+    def _is_covered(self, incident: Incident, subject: Subject) -> bool:
+        """Whether a flag only repeats, no more gravely, an incident that is still muted."""
+        if not (muted := incident.muted) or subject.severity < incident.severity:
+            return False
+        is_same = subject.target == muted.target or _is_echo(incident, subject)
+        return is_same and self.mutes.hide(muted._replace(ts_ns=subject.ts_ns))
+
     def _note_grants(self, incident: Incident, flag: Flag) -> None:
         """Once a rule is granted, the models no longer see its packets, and need no grant."""
-        kind, grants = KINDS[flag.subject.kind], incident.grants
-        is_echo = (
-            kind.is_model
-            and kind.scope is not Scope.PROCESS
-            and not KINDS[incident.key.kind].is_model
-        )
+        grants = incident.grants
         if (
             self._extractor
-            and not is_echo
+            and not _is_echo(incident, flag.subject)
             and TOO_BROAD[0] not in grants
             and _is_novel(incident, flag)
         ):
@@ -159,7 +163,11 @@ class Incidents(Stateful):
             outranks = incident.key.kind <= key.kind or kind.is_model
             is_as_grave = incident.severity <= flag.subject.severity
             if outranks and is_as_grave and _explains(incident, flag.subject, hosts):
-                return incident
+                is_hidden = self.mutes.hide(flag.subject) or self._is_covered(
+                    incident, flag.subject
+                )
+                if is_hidden or not incident.muted:
+                    return incident
         return None
 
     def _widen(self, key: Key) -> Key:
@@ -183,13 +191,24 @@ class Incidents(Stateful):
         return {"open": np.array(text)}
 
     def restore(self, state: Mapping[str, Array]) -> None:
+        """An incident that has been accepted is over, so that `undo` raises it anew."""
         self._open = {}
         for saved in json.loads(str(state["open"])):
+            if saved["id"] in self._accepted:
+                continue
             key = Key(*saved["key"])
             muted = saved["muted"] and Subject(*saved["muted"])
             grants = {name: tuple(grant) for name, grant in saved["grants"].items()}
             typed = {"key": key, "hosts": set(saved["hosts"]), "muted": muted, "grants": grants}
             self._open[key] = Incident(**saved | typed)
+
+
+def _is_echo(incident: Incident, subject: Subject) -> bool:
+    """A model's flag on the traffic that a rule has reported."""
+    kind = KINDS[subject.kind]
+    return (
+        kind.is_model and kind.scope is not Scope.PROCESS and not KINDS[incident.key.kind].is_model
+    )
 
 
 def _is_novel(incident: Incident, flag: Flag) -> bool:

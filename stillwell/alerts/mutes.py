@@ -18,23 +18,20 @@ def device_id(device: str) -> int:
 
 class Mutes:
     def __init__(self, mutes: Sequence[Mute] = ()) -> None:
-        self._mutes = [
-            (
-                m.since.timestamp(),
-                m.until.timestamp(),
-                m.signature_id,
-                m.device and device_id(m.device),
-            )
-            for m in mutes
-        ]
+        self._mutes = [(mute, mute.device and device_id(mute.device)) for mute in mutes]
 
     def hide(self, subject: Subject) -> bool:
-        """A device under maintenance may chatter, but its commands to others still page someone."""
-        kind, now_s = KINDS[subject.kind], subject.ts_ns / SECOND_NS
-        is_actor = kind.scope not in (Scope.DEVICE, Scope.PROCESS) and subject.severity > 1
-        return any(
-            since_s <= now_s < until_s
-            and signature_id in (None, kind.signature_id)
-            and (not device or device == subject.target or (is_actor and device == subject.actor))
-            for since_s, until_s, signature_id, device in self._mutes
-        )
+        return any(_hides(mute, device, subject) for mute, device in self._mutes)
+
+
+def _hides(mute: Mute, device: int | str, subject: Subject) -> bool:
+    """A device under maintenance may chatter, but what it does to others still alerts."""
+    kind = KINDS[subject.kind]
+    is_slight = subject.severity > (1 if mute.signature_id else 2)
+    is_actor = kind.scope not in (Scope.DEVICE, Scope.PROCESS) and is_slight
+    return (
+        mute.signature_id in (None, kind.signature_id)
+        and subject.severity >= mute.severity
+        and (not device or device == subject.target or (is_actor and device == subject.actor))
+        and mute.since.timestamp() <= subject.ts_ns / SECOND_NS < mute.until.timestamp()
+    )

@@ -10,6 +10,17 @@ _BATCH = 500
 
 class Spool:
     def __init__(self, path: Path, most_mb: float) -> None:
+        """A damaged one is set aside, as `.damaged`, since a dead output must stop nothing."""
+        try:
+            self._open(path, most_mb)
+        except sqlite3.OperationalError as error:
+            raise StillwellError(f"{path}: {error}") from None
+        except sqlite3.DatabaseError:
+            self._database.close()
+            path.replace(path.with_suffix(".damaged"))
+            self._open(path, most_mb)
+
+    def _open(self, path: Path, most_mb: float) -> None:
         self._database = sqlite3.connect(path, 10, check_same_thread=False)
         self._database.executescript(
             f"""

@@ -74,6 +74,7 @@ class Store(Output):
 
     def __init__(self, folder: Path, evidence_mb: float) -> None:
         self.folder, self._quota = folder, int(evidence_mb * 2**20)
+        self._mishap: OSError | None = None
         (folder / EVIDENCE).mkdir(parents=True, exist_ok=True)
         with store_errors(folder):
             self._database = sqlite3.connect(folder / DATABASE, 10, check_same_thread=False)
@@ -89,6 +90,12 @@ class Store(Output):
                 self._apply(change)
             if any("record" in change or "evidence" in change for change in records):
                 self._trim()
+
+    def tend(self) -> None:
+        """Evidence that could not be written is reported, and holds up no incident."""
+        mishap, self._mishap = self._mishap, None
+        if mishap:
+            raise mishap
 
     def close(self) -> None:
         self._database.close()
@@ -114,8 +121,11 @@ class Store(Output):
         if "record" in change:
             change = change | _searchable(change["record"])
         if 0 < len(pcap := change.get("evidence", b"")) <= self._quota:
-            replace_file(evidence_path(self.folder, number, key[0]), pcap, is_durable=False)
-            change = change | {"evidence_bytes": -(-len(pcap) // _DISK_BLOCK) * _DISK_BLOCK}
+            try:
+                replace_file(evidence_path(self.folder, number, key[0]), pcap, is_durable=False)
+                change = change | {"evidence_bytes": -(-len(pcap) // _DISK_BLOCK) * _DISK_BLOCK}
+            except OSError as error:
+                self._mishap = error
         for table in ("incidents", "details"):
             self._update(table, "number", number, change)
 

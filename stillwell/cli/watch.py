@@ -36,19 +36,21 @@ def run_watch(settings: Settings, is_central: bool) -> None:
     signals = Signals()
     if is_live:
         check_capture(settings.capture)
-    own = [
-        settings.output,
-        settings.state_folder,
-        *(entry.get("path") for entry in settings.outputs),
-    ]
-    new = [path for path in own if isinstance(path, Path) and path != STDIN and not path.exists()]
+    there = set(_own_files(settings))
     if not is_live:
         _check_topic(settings, is_central)
     with closing(_open(settings)) as watch:
+        new = [path for path in _own_files(settings) if path not in there]
         if is_live:
             _watch_span(watch, signals, new)
         else:
             _watch_topic(watch, signals, is_central, new)
+
+
+def _own_files(settings: Settings) -> list[Path]:
+    state = settings.state_folder
+    files = [settings.output, state, *state.glob("*"), *(e.get("path") for e in settings.outputs)]
+    return [path for path in files if isinstance(path, Path) and path.exists()]
 
 
 def _check_topic(settings: Settings, is_central: bool) -> None:
@@ -102,7 +104,8 @@ def _watch_span(watch: Watch, signals: Signals, new: list[Path]) -> None:
             taker = Apprentice(watch)
     mirror = Mirror(settings.capture)
     if user:
-        settings.make_state_folder()
+        if not settings.state_folder.exists():
+            new.append(settings.make_state_folder())
         hand_over(new, user)
         become(user)
         os.environ["XDG_CACHE_HOME"] = str(settings.state_folder / "cache")

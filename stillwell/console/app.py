@@ -126,6 +126,8 @@ class Pages:
             if hours not in MUTE_HOURS:
                 abort(400, "Choose how long to mute it for.")
             until = datetime.now(UTC).replace(microsecond=0) + timedelta(hours=hours)
+            if not case.is_placed:
+                raise StillwellError("it has no IP address; mute it on the command line")
             decider.mute(until, case, case.muted_on, is_of_kind)
         return _back_to(f"/incident/{number}")
 

@@ -22,6 +22,7 @@ class Mute(Strict):
     since: Time
     until: Time
     signature_id: int | None = None
+    severity: int = Field(default=1, ge=1, le=3)  # the gravest that it hides
     device: Name = ""  # an address, or the name of a group of signals
 
     @model_validator(mode="after")

@@ -1,7 +1,9 @@
 """The top of the second paper's hierarchy: the `global` detector, across all sites."""
 
 import time
+from collections.abc import Mapping
 
+from stillwell.core.batches import Array
 from stillwell.core.errors import StillwellError, describe
 from stillwell.core.model import Model
 from stillwell.detectors import kinds
@@ -77,4 +79,8 @@ class Centre(Station):
         except (StillwellError, OSError) as error:
             self._watch.kept_model(self._watch.settings.sensor, describe(error))
         else:
-            self.restore(state)
+            super().restore(state)
+
+    def restore(self, state: Mapping[str, Array]) -> None:
+        super().restore(state)
+        self._has_heard = True

@@ -47,6 +47,13 @@ class Console(Strict):
     listen: Listening = "127.0.0.1:9751"
     hosts: Names = ()
 
+    @field_validator("listen")
+    @classmethod
+    def _is_on(cls, address: str) -> str:
+        if not address:
+            raise ValueError("expected host:port, or a port")
+        return address
+
 
 def _host_name() -> str:
     return re.sub(r"[^A-Za-z0-9_.-]", "_", socket.gethostname())[:100] or "sensor"

@@ -22,12 +22,18 @@ class Troubles:
     def __init__(self, quiet_s: int, emit: Callable[[Document], None]) -> None:
         self._quiet_s, self._emit, self._book = quiet_s, emit, AddressBook()
         self.mutes = defaultdict[str, Mutes](Mutes)  # by sensor
+        self._muted = set[tuple[int, str, str]]()  # these alert if they outlast their mutes
         self._last_seen: dict[tuple[int, str, str], float] = {}
 
     def report(self, kind: int, host: str, observed: str, expected: str, about: str = "") -> None:
         now_ns = time.time_ns()
         subject = Subject(*subjects(kind, np.array([now_ns]))[0].tolist())
-        if not self.mutes[host].hide(subject) and self.note(kind, host, about):
+        key = (kind, host, about)
+        is_due = self.note(kind, host, about) or key in self._muted
+        if self.mutes[host].hide(subject):
+            self._muted.add(key)
+        elif is_due:
+            self._muted.discard(key)
             name = hashlib.sha256(repr((kind, host, about, now_ns)).encode()).hexdigest()[:8]
             alert = Alert(name, subject, (Health.name,), Reason(observed, expected))
             self._emit(eve_record(alert, self._book) | {"host": host})

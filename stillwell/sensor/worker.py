@@ -116,13 +116,16 @@ class Worker(Duty):
         if owned and owned != self._owned:
             numbers = ", ".join(map(str, sorted(place.partition for place in owned)))
             self._watch.say(f"Reading partitions {numbers}.")
-        self._owned = owned
         self._seats = {place: seat for place, seat in self._seats.items() if place in owned}
         unread = {place: records for place, records in batches.items() if place in owned}
         try:
             for place, records in list(unread.items()):
                 self._take(place, self._seat_for(place, records[0].offset), records)
                 del unread[place]
+            for place in owned - self._owned - self._seats.keys():  # its sensors may be dead
+                if committed := consumer.committed(place, timeout_ms=self._cluster.timeout_ms):
+                    self._seat_for(place, committed)
+            self._owned = owned
         finally:
             for place in unread.keys() & consumer.assignment():
                 consumer.seek(place, unread[place][0].offset)

@@ -20,8 +20,15 @@ app = typer.Typer()
 
 
 Owner = Annotated[
-    str | None, typer.Option("--sensor", help="Whose incident, if several have its id.")
+    str | None, typer.Option("--sensor", help="Whose incident or model, where there are several.")
 ]
+
+
+def _folder(model: Path | None, sensor: str | None, config: Path | None) -> Path:
+    from stillwell.core.model import folder_for
+    from stillwell.sensor.settings import Settings
+
+    return folder_for(sensor or "", Settings.load(config, model=model).model_folder)
 
 
 @app.command()
@@ -93,9 +100,14 @@ def mute(
     if not (incident or device) or (device and everywhere):
         raise StillwellError("name an incident, or a --device; --everywhere is for an incident")
     settings = Settings.load(config, model=model)
-    end, case, folder = end_of_mute(until, length, settings.timezone), None, settings.model_folder
+    end, case = end_of_mute(until, length, settings.timezone), None
+    folder = _folder(model, sensor, config)
     if incident:
         case, folder, *_ = find_case(incident, alerts, settings, sensor)
+        if not (case.is_placed or device or everywhere):
+            raise StillwellError(
+                f"incident {incident} has no IP address; add --device or --everywhere"
+            )
     where = device or (case.muted_on if case and not everywhere else "")
     show_decision(Decider(folder, by, why).mute(end, case, where, is_of_kind=not device), folder)
 
@@ -107,14 +119,14 @@ def pair(
     model: ModelFolder = None,
     why: Why = "",
     by: By = None,
+    sensor: Owner = None,
     config: Config = None,
 ) -> None:
     """Declare two hosts a redundant pair, so that a failover is no incident."""
     from stillwell.alerts.deciding import Decider
     from stillwell.cli.decide import show_decision
-    from stillwell.sensor.settings import Settings
 
-    folder = Settings.load(config, model=model).model_folder
+    folder = _folder(model, sensor, config)
     show_decision(Decider(folder, by, why).pair(host, partner), folder)
 
 
@@ -132,24 +144,25 @@ def undo(
     ] = None,
     why: Why = "",
     by: By = None,
+    sensor: Owner = None,
     config: Config = None,
 ) -> None:
     """Revert an `accept`, a `mute` or a `pair`."""
     from stillwell.alerts.deciding import Decider
     from stillwell.cli.decide import show_decision
-    from stillwell.sensor.settings import Settings
 
-    folder = Settings.load(config, model=model).model_folder
+    folder = _folder(model, sensor, config)
     show_decision(Decider(folder, by, why).undo(which), folder)
 
 
 @app.command()
-def decisions(model: ModelFolder = None, as_json: Json = False, config: Config = None) -> None:
+def decisions(
+    model: ModelFolder = None, as_json: Json = False, sensor: Owner = None, config: Config = None
+) -> None:
     """List who decided what, when and why."""
     from stillwell.cli.decide import show_log
-    from stillwell.sensor.settings import Settings
 
-    show_log(Settings.load(config, model=model).model_folder, as_json)
+    show_log(_folder(model, sensor, config), as_json)
 
 
 @app.command("test-alert")
