@@ -17,6 +17,7 @@ lint: .venv/installed
 
 benchmark: .venv/installed
 	-$(BIN)/python benchmarks/replay.py
+	-$(BIN)/python benchmarks/protocols.py
 	-$(BIN)/python benchmarks/simulated.py
 	-$(BIN)/python benchmarks/public.py
 	-$(BIN)/python benchmarks/live.py

@@ -8,7 +8,7 @@ from test_files import FORMS
 from test_packets import WRAPPED
 
 from stillwell.core.batches import Frames
-from stillwell.core.counters import Count
+from stillwell.core.counters import NAMES, Count
 from stillwell.core.errors import StillwellError
 from stillwell.ingest.files import Captures
 from stillwell.sensor.pipeline import Sensor
@@ -59,5 +59,5 @@ def test_the_whole_sensor(model):
     sensor = Sensor(model)
     verdicts = list(sensor.run([Frames(mutated(data, np.random.default_rng(3), 0.01), records)]))
     assert sensor.counters[Count.PACKETS] == len(records)
-    assert sensor.counters[Count.MODBUS_INVALID_LENGTH] > 0
+    assert sensor.counters[NAMES.index("modbus_invalid_length")] > 0
     assert sum(len(batch.seconds) for batch in verdicts) == 300

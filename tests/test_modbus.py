@@ -2,12 +2,9 @@ import pytest
 from support import SERVER, Talk, decode, frames_of, mbap
 
 from stillwell.core.addresses import host_id
+from stillwell.core.spaces import COIL, DISCRETE_INPUT, HOLDING_REGISTER, INPUT_REGISTER
 from stillwell.core.terms import (
-    COIL,
     CONTROL,
-    DISCRETE_INPUT,
-    HOLDING_REGISTER,
-    INPUT_REGISTER,
     MALFORMED,
     MODBUS,
     OTHER,

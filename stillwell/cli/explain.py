@@ -12,6 +12,7 @@ from stillwell.cli.outputs import check_outputs
 from stillwell.cli.terminal import say
 from stillwell.core.errors import StillwellError, printable
 from stillwell.core.events import iso_time
+from stillwell.ingest.apps import app_named
 from stillwell.ingest.files import Captures
 
 _SEARCHED = 20  # packets from the one that was flagged, for what came of it
@@ -62,9 +63,10 @@ def _dissect(path: Path, key_ns: int, record: dict[str, Any]) -> None:
     times = np.concatenate([frames.records["ts_ns"].copy() for frames in Captures([path]).read()])
     first = min(int(np.count_nonzero(times < key_ns)), len(times) - 1) + 1
     # Wireshark tells a protocol by its port, where Stillwell goes by content.
-    decode_as = {}
-    if record.get("app_proto") == "modbus" and isinstance(record.get("dest_port"), int):
-        decode_as[f"tcp.port=={record['dest_port']}"] = "mbtcp"
+    decode_as, dissector = {}, app_named(str(record.get("app_proto"))).dissector
+    if dissector and isinstance(record.get("dest_port"), int):
+        transport = "udp" if record.get("proto") == "UDP" else "tcp"
+        decode_as[f"{transport}.port=={record['dest_port']}"] = dissector
     wanted = f"frame.number >= {first} && frame.number < {first + _SEARCHED}"
     with pyshark.FileCapture(
         path.absolute(),

@@ -68,6 +68,7 @@ def _show(report: dict[str, Any]) -> None:
             talk["client"],
             talk["server"],
             f"{talk['protocol']} {talk['port'] or ''}",
+            talk["app"],
             talk["packets"],
         )
         for talk in report["conversations"]
@@ -82,7 +83,7 @@ def _show(report: dict[str, Any]) -> None:
     sections: list[tuple[str, str, list[Any]]] = [
         ("Hosts", "Address,MAC,Packets sent", [tuple(host.values()) for host in report["hosts"]]),
         ("Devices", "Device,Speaks,Functions,Requests,Exceptions,Read by,Written by", devices),
-        ("Conversations", "Client,Server,Service,Packets", talks),
+        ("Conversations", "Client,Server,Service,Speaks,Packets", talks),
         ("Capture health", "Counter,Count", counts),
     ]
     for section in sections:

@@ -2,6 +2,7 @@
 
 from stillwell.core.addresses import host_id
 from stillwell.core.batches import Frames
+from stillwell.core.spaces import space_id
 from stillwell.lab import story
 from stillwell.sensor.keeper import Keeper
 from stillwell.sensor.post import load_sensor
@@ -12,6 +13,7 @@ def rehearse(settings: Settings) -> None:
     """Numba compiles anew for an array of another layout, so batches come in several sizes."""
     sensor, frames = load_sensor(settings.model_folder, settings), story.sample()
     host_id("::1")
+    space_id("M word")
     sensor.keep_with(Keeper("", lambda _: None, keeps_packets=True))
     done = 0
     for size in (1, 100, 150, 400, len(frames.records)):

@@ -12,6 +12,7 @@ from stillwell.detectors.phrases import listing
 from stillwell.sensor.inventory import PASSING
 
 MOST_HOSTS, MOST_LINKS, CROWD = 2000, 1500, 50
+_ROLES = {"read": "polls", "write": "writes", "control": "controls", "program": "programs"}
 _UPKEEP = ("arp", "llc", "lldp", "igmp", "icmpv6")
 
 
@@ -44,9 +45,11 @@ def hosts(inventory: Document) -> list[Document]:
     roles = defaultdict[str, dict[str, None]](dict)
     for device in inventory["devices"]:
         roles[device["address"]][f"{device['app']} server"] = None
-        for action, role in (("read", "polls"), ("write", "writes"), ("control", "controls")):
+        for action, role in _ROLES.items():
             for client in device["clients"][action]:
                 roles[client][role] = None
+    for talk in (talk for talk in inventory["conversations"] if talk["app"]):
+        roles[talk["server"]][f"{talk['app']} server"] = None
     crowd = _passers_by(inventory)
     ranked = [host for host in inventory["hosts"] if host["address"] not in crowd]
     ranked.sort(key=lambda host: host["address"] not in roles)
@@ -80,7 +83,8 @@ def network_map(inventory: Document) -> Map:
     kinds, packets = dict[tuple[str, str], str](), Counter[tuple[str, str]]()
     services, crowd = defaultdict[tuple[str, str], dict[str, None]](dict), _passers_by(inventory)
     for device in inventory["devices"]:
-        for action, kind in (("read", "reads"), ("write", "writes"), ("control", "writes")):
+        for action in _ROLES:
+            kind = "reads" if action == "read" else "writes"
             for pair in ((client, device["address"]) for client in device["clients"][action]):
                 kinds[pair] = max(kinds.get(pair, ""), kind)
     for talk in (talk for talk in inventory["conversations"] if talk["protocol"] not in _UPKEEP):
@@ -88,7 +92,7 @@ def network_map(inventory: Document) -> Map:
             "passing hosts" if talk[e] in crowd else talk[e] for e in ("client", "server")
         )
         packets[client, server] += talk["packets"]
-        services[client, server][f"{talk['protocol']} {talk['port']}"] = None
+        services[client, server][f"{talk['protocol']} {talk['port']} {talk['app']}".strip()] = None
     pairs = sorted(packets, key=lambda pair: (pair not in kinds, -packets[pair]))[:MOST_LINKS]
     clients = list(dict.fromkeys(client for client, _ in pairs))
     by_client = sorted(pairs, key=lambda pair: (clients.index(pair[0]), len(pair[1]), pair[1]))

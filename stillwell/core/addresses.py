@@ -13,6 +13,7 @@ import numpy as np
 
 from stillwell.core.batches import Array
 from stillwell.core.jit import helper, kernel
+from stillwell.core.spaces import SpaceNames, space_id
 from stillwell.core.tables import Cache, claim, mix
 
 NOBODY = 0
@@ -102,7 +103,8 @@ class AddressBook:
     """Turns ids back into text. Pinned addresses outlast any flood of strangers."""
 
     def __init__(self) -> None:
-        self.seen = Ipv6Seen.empty()
+        self.seen, self.spaces = Ipv6Seen.empty(), SpaceNames.empty()
+        self._pinned_spaces: dict[int, str] = {}
         self._pinned: dict[int, str] = {}
 
     def pin(self, text: str) -> int:
@@ -112,6 +114,15 @@ class AddressBook:
 
     def pin_name(self, name: str) -> None:
         self._pinned[name_id(name)] = name
+
+    def pin_space(self, text: str) -> int:
+        space = space_id(text)
+        if not text.startswith("#"):
+            self._pinned_spaces[space] = text
+        return space
+
+    def space(self, space: int) -> str:
+        return self._pinned_spaces.get(space) or self.spaces.text(space)
 
     def ip(self, host: int) -> str | None:
         """The IP address behind an id, if it has one that is still known."""

@@ -41,13 +41,13 @@ PACKET = record(
 )
 
 # One request or response, completed by packet number `packet`. It covers `count` addresses from
-# `address`, and its `n_values` values start at `values`. Where that is not `count`, they are
-# operands such as bit masks. `code` says why a request was refused.
+# `address`, and its `n_values` values start at `values`. Where they do not fill those addresses,
+# they are operands such as bit masks. `code` says why a request was refused.
 OPERATION = record(
-    i8="latency_ns",
+    i8="latency_ns space",
     i4="packet address count values n_values unit",
     u2="function code",
-    u1="app action outcome space",
+    u1="app action outcome",
 )
 
 

@@ -7,6 +7,15 @@ import numpy as np
 
 from stillwell.core.batches import Array
 
+# What is counted of each app that is decoded. They come in the order of `APPS`.
+_OF_APP = (
+    *("requests", "responses", "exceptions", "unpaired", "unanswered"),
+    *("invalid_header", "invalid_length", "other_traffic"),
+)
+REQUESTS, RESPONSES, EXCEPTIONS, UNPAIRED_MESSAGES, UNANSWERED = range(5)
+INVALID_HEADER, INVALID_LENGTH, OTHER_TRAFFIC, N_OF_APP = range(5, 9)
+_DECODED = ("modbus", "dnp3", "cip", "s7comm")
+
 
 class Count(IntEnum):
     """Indexes into a counter array. `A_B_C` is reported as `{"a": {"b_c": n}}`."""
@@ -23,27 +32,24 @@ class Count(IntEnum):
     TCP_RETRANSMISSIONS = auto()
     TCP_GAPS = auto()
     TCP_EVICTED = auto()
-    MODBUS_REQUESTS = auto()
-    MODBUS_RESPONSES = auto()
-    MODBUS_EXCEPTIONS = auto()
-    MODBUS_UNPAIRED = auto()
-    MODBUS_UNANSWERED = auto()
-    MODBUS_INVALID_HEADER = auto()
-    MODBUS_INVALID_LENGTH = auto()
-    MODBUS_OTHER_TRAFFIC = auto()
     WINDOWS_FOLDED_PACKETS = auto()
     WINDOWS_DROPPED_PACKETS = auto()
     WINDOWS_DROPPED_OPERATIONS = auto()
 
 
+FIRST_OF_APPS = len(Count)
+NAMES = [count.name.lower() for count in Count]
+NAMES += [f"{app}_{what}" for app in _DECODED for what in _OF_APP]
+
+
 def new_counters() -> Array:
-    return np.zeros(len(Count), np.int64)
+    return np.zeros(len(NAMES), np.int64)
 
 
 def nested(counters: Array) -> dict[str, Any]:
     report: dict[str, Any] = {}
-    for count in Count:
-        group, _, name = count.name.lower().partition("_")
+    for count, full_name in enumerate(NAMES):
+        group, _, name = full_name.partition("_")
         holder = report.setdefault(group, {}) if name else report
         holder[name or group] = int(counters[count])
     return report

@@ -8,11 +8,12 @@ from pydantic import AfterValidator, Field, model_validator
 
 from stillwell.core.addresses import FAMILY, MAC, host_id, mac_text
 from stillwell.core.documents import Strict
-from stillwell.core.terms import ACTIONS, APPS, PROTOCOLS, SPACES, TYPES
+from stillwell.core.spaces import SPACES, space_id
+from stillwell.core.terms import ACTIONS, APPS, PROTOCOLS, TYPES
 
 ANY_HIGH_PORT = -1
 _PROTOCOL_NUMBERS = {name: number for number, name in PROTOCOLS.items()}
-_SPAN = re.compile(r"\s*(\d{1,9})\s*(?:-\s*(\d{1,9})\s*)?")
+_SPAN = re.compile(r"\s*(\d{1,10})\s*(?:-\s*(\d{1,10})\s*)?")
 
 
 def protocol_number(name: str) -> int:
@@ -30,7 +31,7 @@ def parse_spans(text: str) -> list[tuple[int, int]]:
     spans = []
     for part in text.split(",") if text else []:
         match = _SPAN.fullmatch(part)
-        if not match or int(match[1]) > int(match[2] or match[1]):
+        if not match or not int(match[1]) <= int(match[2] or match[1]) < 1 << 32:
             raise ValueError("expected addresses such as `0-3, 8`")
         spans.append((int(match[1]), int(match[2] or match[1])))
     return spans
@@ -66,6 +67,10 @@ def _protocol(text: str) -> str:
     return text.lower()
 
 
+def _space(text: str) -> str:
+    return text.lower() if space_id(text) < len(SPACES) else text
+
+
 def one_of(names: tuple[str, ...]) -> AfterValidator:
     def check(text: str) -> str:
         if text.lower() not in names:
@@ -77,7 +82,7 @@ def one_of(names: tuple[str, ...]) -> AfterValidator:
 
 Address = Annotated[str, AfterValidator(_address)]
 Word = Annotated[int, Field(ge=0, le=0xFFFF)]
-Space = Annotated[str, one_of(SPACES)]
+Space = Annotated[str, AfterValidator(_space)]
 Name = Annotated[str, Field(max_length=200), AfterValidator(str.strip)]
 Seconds = Annotated[int, Field(gt=0, lt=1 << 31)]
 
@@ -112,7 +117,7 @@ class Operation(Strict):
 
 
 class Point(Strict):
-    """A coil or register, or else a table's column, which has only a name."""
+    """A place in a device, or else a table's column, which has only a name."""
 
     name: Name = ""
     server: Address | None = None

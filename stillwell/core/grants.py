@@ -36,7 +36,7 @@ _WIDER: dict[str, Callable[[Any, Any], Any]] = {
 def identity(section: str, entry: Entry) -> str:
     if section == "signals" and not entry.get("server"):
         return f"signals {entry['name'].casefold()}"
-    return " ".join([section, *(str(entry.get(name)) for name in _KEYS[section])])
+    return " ".join([section, *(str(entry.get(name)) for name in _KEYS[section])]).lower()
 
 
 def widened(old: Entry, new: Entry) -> Entry:

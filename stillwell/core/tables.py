@@ -156,6 +156,16 @@ class Cache(NamedTuple):
 
 
 @helper
+def peek(cache: Cache, tag: int) -> int:
+    """The slot of `tag`, or MISSING."""
+    first = (tag >> 20) & (len(cache.tags) - WAYS)
+    for slot in range(first, first + WAYS):
+        if cache.tags[slot] == tag | 1:
+            return slot
+    return MISSING
+
+
+@helper
 def claim(cache: Cache, tag: int, stamp: int) -> tuple[int, bool]:
     """The slot of `tag`, and whether it was taken just now and so holds another's leavings."""
     tag |= 1

@@ -27,20 +27,18 @@ ARP_REQUEST, ARP_REPLY = 1, 2
 NULL_LINK, ETHERNET_LINK, TICK, DESCRIBED = 0, 1, -1, -2
 
 # An operation's `app`.
-NO_APP, MODBUS = 0, 1
-APPS = ("", "modbus")
+NO_APP, MODBUS, DNP3, ENIP, S7COMM, S7COMM_PLUS = range(6)
+LAST_DECODED = S7COMM
+APPS = ("", "modbus", "dnp3", "enip", "s7comm", "s7comm-plus")
 
-# An operation's `action`, from harmless to dangerous.
-NO_ACTION, READ, OTHER, WRITE, CONTROL = range(5)
-ACTIONS = ("", "read", "other", "write", "control")
+# An operation's `action`. From WRITE on, each is a command. PROGRAM changes a device's logic or
+# files, and UPLOAD copies them out. With NO_ACTION, a message only keeps its session going.
+NO_ACTION, READ, OTHER, WRITE, CONTROL, UPLOAD, PROGRAM = range(7)
+ACTIONS = ("", "read", "other", "write", "control", "upload", "program")
 
-# An operation's `outcome`. UNPAIRED is a response whose request was not captured.
-REQUEST, RESPONSE, REFUSED, UNPAIRED, MALFORMED = range(5)
-
-# The address `space` that an operation touches.
-NO_SPACE, COIL, DISCRETE_INPUT, HOLDING_REGISTER, INPUT_REGISTER = range(5)
-SPACES = ("", "coil", "discrete input", "holding register", "input register")
-SPACE_BITS = (0, 1, 1, 16, 16)
+# An operation's `outcome`. UNPAIRED is a response whose request was not captured. An OPAQUE
+# message is of a protocol that is recognised, and not decoded.
+REQUEST, RESPONSE, REFUSED, UNPAIRED, MALFORMED, OPAQUE = range(6)
 
 NO_ADDRESS = NO_UNIT = -1
 

@@ -99,7 +99,9 @@ def contrast(features: Features, window: int, device: int, cluster: int) -> Reas
     extractor, signal = features.extractor, scaling.signal[slot]
     usual = scaling.low[slot] + scaling.span[slot] * centre[column] / scaling.weight[slot]
     key = extractor.signals[signal]
-    name = extractor.names[signal] or phrases.points(key["space"], key["address"])
+    name = extractor.names[signal] or phrases.points(
+        extractor.known.book, key["space"], key["address"]
+    )
     return Reason(
         f"{name} at {phrases.reading(extractor, signal, features.values[window, signal])}",
         f"about {phrases.estimate(extractor, signal, usual, scaling.span[slot] / 20)}",

@@ -9,11 +9,12 @@ from stillwell.core.addresses import FAMILY, MANY, NAMED, NOBODY, is_group_mac, 
 from stillwell.core.batches import Array, Record
 from stillwell.core.entries import format_spans
 from stillwell.core.grants import Entry, Grant
-from stillwell.core.terms import ACTIONS, APPS, NO_ADDRESS, NO_UNIT, SPACES, protocol_name
+from stillwell.core.tables import fields
+from stillwell.core.terms import ACTIONS, APPS, NO_ADDRESS, NO_UNIT, protocol_name
 from stillwell.detectors.contract import Subject
 from stillwell.detectors.kinds import KINDS, Scope
 from stillwell.features.extractor import Extractor, Features
-from stillwell.features.known import Known
+from stillwell.features.known import CONVERSATION_KEY, Known
 
 SCORE_MARGIN, RATE_MARGIN, VALUE_MARGIN = 1.25, 1.5, 0.02
 TOO_BROAD: Grant = ("refused", {})
@@ -59,7 +60,7 @@ def of_sum(features: Features, entry: int) -> Iterator[Grant]:
         yield host(known, address, mac)
 
 
-def of_accesses(known: Known, keys: Array, protocol: int) -> Iterator[Grant]:
+def of_accesses(known: Known, keys: Array) -> Iterator[Grant]:
     """With their conversation, if that is new too."""
     for key in keys:
         last = key["address"] + max(key["count"], 1) - 1
@@ -67,9 +68,9 @@ def of_accesses(known: Known, keys: Array, protocol: int) -> Iterator[Grant]:
         entry: Entry = {name: known.book.text(key[name]) for name in ("client", "server")}
         entry |= {"port": int(key["port"]), "unit": int(key["unit"])}
         entry |= {"action": ACTIONS[key["action"]], "function": int(key["function"])}
-        where = {"space": SPACES[key["space"]], "addresses": format_spans(spans)}
+        where = {"space": known.book.space(key["space"]), "addresses": format_spans(spans)}
         yield "operations", entry | {name: text for name, text in where.items() if text}
-    talk = (keys["client"][:1], keys["server"][:1], np.array([protocol]), keys["port"][:1])
+    talk = fields(keys[:1], CONVERSATION_KEY)
     if known.conversation(*talk)[0] < 0:
         yield conversation(known, *(int(one[0]) for one in talk), app=APPS[keys["app"][0]])
 
@@ -81,7 +82,7 @@ def point(extractor: Extractor, signal: int) -> Entry:
     return {
         "server": extractor.known.book.text(key["server"]),
         **{name: int(key[name]) for name in ("port", "unit")},
-        "space": SPACES[key["space"]],
+        "space": extractor.known.book.space(key["space"]),
         "address": int(key["address"]),
     }
 

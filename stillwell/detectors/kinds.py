@@ -32,11 +32,12 @@ _REPORT = ("T1692.002", "T0856")
 TACTICS = {
     **dict.fromkeys((*_COMMAND, *_REPORT, "T0836"), "TA0106"),
     **dict.fromkeys(("T0814", "T0816"), "TA0107"),
-    **dict.fromkeys(("T0830", "T0861"), "TA0100"),
+    **dict.fromkeys(("T0830", "T0845", "T0861"), "TA0100"),
     "T0831": "TA0105",
     "T0846": "TA0102",
     "T0848": "TA0108",
-    "T0886": "TA0109",
+    "T0858": "TA0104",
+    **dict.fromkeys(("T0843", "T0886"), "TA0109"),
 }
 _FIRST_ID, _FIRST_MODEL_NUMBER = 1_900_000, 100
 
@@ -52,12 +53,14 @@ def _kind(number: int, severity: int, scope: Scope, text: str, *techniques: str)
 
 _POINT, _PAIR, _ACTOR, _DEVICE, _PROCESS = Scope
 
+NEW_PROGRAM = _kind(18, 1, _POINT, "Unauthorized command: Program download or file change", "T0843")
+NEW_UPLOAD = _kind(19, 1, _POINT, "Unauthorized command: Program or file upload", "T0845")
 ROGUE_WRITE = _kind(
     1, 1, _POINT, "Unauthorized command: Write from a host that never wrote", *_COMMAND
 )
 NEW_WRITE = _kind(2, 1, _POINT, "Unauthorized command: Write to a new target", *_COMMAND)
 WILD_WRITE = _kind(3, 1, _POINT, "Unauthorized command: Value written out of range", "T0836")
-NEW_CONTROL = _kind(4, 1, _POINT, "Unauthorized command: Restart or mode change", "T0816")
+NEW_CONTROL = _kind(4, 1, _POINT, "Unauthorized command: Restart or mode change", "T0816", "T0858")
 SPOOF = _kind(5, 1, _ACTOR, "Man in the middle: Address used by another MAC", "T0830")
 SCAN = _kind(6, 2, _ACTOR, "Reconnaissance: Scan", "T0846")
 FLOOD = _kind(7, 2, _PAIR, "Denial of service: Flood", "T0814")
@@ -107,4 +110,7 @@ CONTRADICTION = _kind(110, 2, _DEVICE, "Device anomaly: State contradicts the ot
 # Rules whose flags all score alike, however far the amount is out.
 OF_AMOUNT = (WILD_WRITE, WILD_VALUE, FLOOD)
 # After these, odd values are a consequence rather than news.
-ALTERS_PROCESS = (ROGUE_WRITE, NEW_WRITE, WILD_WRITE, NEW_CONTROL, SPOOF, LIKE_WRITE, LIKE_MITM)
+ALTERS_PROCESS = (
+    *(NEW_PROGRAM, ROGUE_WRITE, NEW_WRITE, WILD_WRITE, NEW_CONTROL),
+    *(SPOOF, LIKE_WRITE, LIKE_MITM),
+)

@@ -6,27 +6,33 @@ import numpy as np
 
 from stillwell.core.addresses import AddressBook
 from stillwell.core.batches import Record
+from stillwell.core.spaces import NAME, NO_SPACE, form_of, is_bit, strides
 from stillwell.core.terms import (
-    APPS,
     ARP,
     CONTROL,
     DAY_S,
     NO_ADDRESS,
-    NO_SPACE,
     NO_UNIT,
+    PROGRAM,
     READ,
-    SPACE_BITS,
-    SPACES,
     STATE,
     TCP,
     UDP,
+    UPLOAD,
     WRITE,
     protocol_name,
 )
 from stillwell.features.extractor import Extractor, Features
 from stillwell.features.tally import LAST
+from stillwell.ingest.apps import app_numbered
 
 _MOST_LISTED = 4
+_COMMANDS = {
+    WRITE: "a write",
+    CONTROL: "a restart or mode change",
+    PROGRAM: "a change of program or file",
+    UPLOAD: "a request for a program or file",
+}
 
 
 def listing(items: Iterable[str]) -> str:
@@ -75,10 +81,13 @@ def device(book: AddressBook, key: Record) -> str:
     return book.text(key["server"]) + (f" unit {key['unit']}" if key["unit"] != NO_UNIT else "")
 
 
-def points(space: int, address: int, count: int = 1) -> str:
-    if count > 1:
-        return f"{SPACES[space]}s {address}-{address + count - 1}"
-    return f"{SPACES[space]} {address}"
+def points(book: AddressBook, space: int, address: int, count: int = 1) -> str:
+    name, last = book.space(space), address + count - int(strides(np.array(space)))
+    if form_of(space) == NAME:
+        if address == 0 and last <= 0:
+            return name
+        name += " element"
+    return f"{name}s {address}-{last}" if last > address else f"{name} {address}"
 
 
 def signal(extractor: Extractor, number: int) -> str:
@@ -86,7 +95,8 @@ def signal(extractor: Extractor, number: int) -> str:
     key, name = extractor.signals[number], extractor.names[number]
     if key["space"] == NO_SPACE:
         return name
-    place = f"{points(key['space'], key['address'])} of {device(extractor.known.book, key)}"
+    book = extractor.known.book
+    place = f"{points(book, key['space'], key['address'])} of {device(book, key)}"
     return f"{name} ({place})" if name else place
 
 
@@ -113,7 +123,7 @@ def estimate(extractor: Extractor, signal: int, amount: float, spread: float) ->
 
 
 def value(space: int, amount: float) -> str:
-    return ("on" if amount > 0.5 else "off") if SPACE_BITS[space] == 1 else number(amount)
+    return ("on" if amount > 0.5 else "off") if is_bit(space) else number(amount)
 
 
 def access(features: Features, cell_number: int) -> str:
@@ -122,20 +132,23 @@ def access(features: Features, cell_number: int) -> str:
     cell = cells[cell_number]
     key = keys[cell["key"]]
     client, target = book.text(key["client"]), device(book, key)
-    if key["address"] == NO_ADDRESS or key["action"] not in (READ, WRITE):
-        what = {CONTROL: "a restart or mode change", WRITE: "a write"}.get(
-            key["action"], "a request"
-        )
-        function = f"{APPS[key['app']].capitalize()} function {key['function']}"
-        return f"{client} sent {what} ({function}) to {target}"
-    target = f"{points(key['space'], key['address'], key['count'])} of {target}"
+    app = app_numbered(key["app"])
+    deed = app.deeds.get(key["function"])
+    how = f"{app.title} {deed}" if deed else f"{app.title} function {key['function']}"
+    has_place = bool(key["address"] != NO_ADDRESS)
+    place = points(book, key["space"], key["address"], key["count"]) if has_place else ""
+    if not has_place or key["action"] not in (READ, WRITE):
+        what = _COMMANDS.get(key["action"], "a request")
+        return f"{client} sent {what} ({how}{f': {place}' * has_place}) to {target}"
+    target, how = f"{place} of {target}", f" ({how})" * bool(deed)
     if key["action"] == READ:
         return f"{client} read {target}"
     if not key["n_values"]:
-        return f"{client} changed {target}"
+        return f"{client} changed {target}{how}"
     amounts = features.windows.values[cell["values"] :][: key["n_values"], LAST]
     shown = ", ".join(value(key["space"], amount) for amount in amounts[: 2 * _MOST_LISTED])
-    return f"{client} set {target} to {shown}{', ...' if len(amounts) > 2 * _MOST_LISTED else ''}"
+    shown += ", ..." * (len(amounts) > 2 * _MOST_LISTED)
+    return f"{client} set {target} to {shown}{how}"
 
 
 def conversation(features: Features, cell_number: int) -> str:

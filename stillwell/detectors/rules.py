@@ -7,6 +7,7 @@ import numpy as np
 from stillwell.core.batches import Array
 from stillwell.core.grants import Grant
 from stillwell.core.model import Model
+from stillwell.core.spaces import is_held
 from stillwell.core.tables import fields, pick
 from stillwell.core.terms import SECOND_NS
 from stillwell.detectors import grants, kinds, phrases
@@ -74,6 +75,7 @@ class Rules(Detector):
             features.is_blind | (features.windows.windows["fresh"] == 1),
         )
         is_unread = np.isnan(features.readings.last[:, : len(self._unread)]) & ~is_over[:, None]
+        is_unread &= ~is_held(self.layout.signals["space"])
         window, signal = np.nonzero(run_lengths(is_unread, self._unread) == self._patience)
 
         def reason(item: int) -> Reason:

@@ -8,20 +8,23 @@ from stillwell.core.batches import Array, Record
 from stillwell.core.grants import Grant
 from stillwell.core.tables import Index, fields, pick
 from stillwell.core.terms import (
-    APPS,
     CONTROL,
     MALFORMED,
+    NO_ACTION,
+    NO_ADDRESS,
+    PROGRAM,
     READ,
     REQUEST,
-    TCP,
     UNPAIRED,
+    UPLOAD,
     WRITE,
 )
 from stillwell.detectors import grants, kinds, phrases
 from stillwell.detectors.contract import Reason, Scores, certain
 from stillwell.detectors.subjects import of_accesses
 from stillwell.features.extractor import Features
-from stillwell.features.known import Known
+from stillwell.features.known import CONVERSATION_KEY, Known
+from stillwell.ingest.apps import app_numbered
 
 MAX_READS = 256  # of one window, that accepting one of them covers
 
@@ -30,10 +33,13 @@ def check_operations(features: Features) -> Iterator[Scores]:
     known, accesses = features.extractor.known, features.windows.accesses
     keys = accesses.keys
     # The response to a write shows that it happened, even if the request was not captured.
-    is_act = (keys["outcome"] == REQUEST) | (
-        (keys["outcome"] == UNPAIRED) & (keys["action"] == WRITE)
+    # If it names no address, it is news only from a client that never sends such writes.
+    is_echo = (keys["outcome"] == UNPAIRED) & (keys["action"] == WRITE)
+    is_echo &= (keys["address"] != NO_ADDRESS) | ~known.function_index.has(
+        *fields(keys, "client server port action function")
     )
-    talk = known.conversation(keys["client"], keys["server"], np.full(len(keys), TCP), keys["port"])
+    is_act = is_echo | ((keys["outcome"] == REQUEST) & (keys["action"] != NO_ACTION))
+    talk = known.conversation(*fields(keys, CONVERSATION_KEY))
     is_bad = (keys["outcome"] == MALFORMED) & ~pick(
         known.conversations["malformed"] == 1, talk, False
     )
@@ -48,7 +54,7 @@ def check_operations(features: Features) -> Iterator[Scores]:
         key = keys[item]
         if key["outcome"] == MALFORMED:
             pair = f"{known.book.text(key['client'])} and {known.book.text(key['server'])}"
-            app = APPS[key["app"]].capitalize()
+            app = app_numbered(key["app"]).title
             return Reason(f"bytes between {pair} are not valid {app}", f"well-formed {app}")
         return Reason(phrases.access(features, found[item]), _expected(key, known))
 
@@ -57,14 +63,14 @@ def check_operations(features: Features) -> Iterator[Scores]:
     def granted(item: int) -> Iterable[Grant]:
         key = keys[item]
         if key["outcome"] == MALFORMED:
-            talk = (key["client"], key["server"], TCP, key["port"])
+            talk = (key["client"], key["server"], key["protocol"], key["port"])
             return [grants.conversation(known, *talk, malformed=True)]
         if key["action"] != READ:
-            return grants.of_accesses(known, keys[item, None], TCP)
+            return grants.of_accesses(known, keys[item, None])
         # Only a few of a poll's reads are flagged, and they stand for all.
         beside = keys[slice(*np.searchsorted(window, [window[item], window[item] + 1]))]
         is_alike = [beside[name] == key[name] for name in ("client", "server", "port", "action")]
-        return grants.of_accesses(known, beside[np.all(is_alike, axis=0)][:MAX_READS], TCP)
+        return grants.of_accesses(known, beside[np.all(is_alike, axis=0)][:MAX_READS])
 
     yield certain("rules", window, flags, reason, granted)
 
@@ -77,6 +83,8 @@ def _kinds(keys: Array, known: Known) -> Array:
             is_write & (known.operation(keys, "client action") < 0),
             is_write,
             keys["action"] == CONTROL,
+            keys["action"] == PROGRAM,
+            keys["action"] == UPLOAD,
             is_read & (known.operation(keys, "client server port") < 0),
             is_read,
         ],
@@ -85,6 +93,8 @@ def _kinds(keys: Array, known: Known) -> Array:
             kinds.ROGUE_WRITE,
             kinds.NEW_WRITE,
             kinds.NEW_CONTROL,
+            kinds.NEW_PROGRAM,
+            kinds.NEW_UPLOAD,
             kinds.ROGUE_READ,
             kinds.NEW_READ,
         ],

@@ -7,7 +7,7 @@ import numpy as np
 from stillwell.core.addresses import MANY, NOBODY
 from stillwell.core.batches import Array
 from stillwell.core.tables import Index, fields, pick
-from stillwell.core.terms import SECOND_NS, TCP
+from stillwell.core.terms import SECOND_NS
 from stillwell.detectors.contract import Reason, Scores, subjects
 from stillwell.features.extractor import Features
 
@@ -38,9 +38,8 @@ def of_accesses(features: Features, kind: Array | int, cell_numbers: Array) -> A
         cells["ts_ns"],
         actor=keys["client"],
         target=keys["server"],
-        protocol=TCP,
         client_port=cells["client_port"],
-        **{name: keys[name] for name in ("port", "app", "unit", "space", "address")},
+        **{name: keys[name] for name in ("protocol", "port", "app", "unit", "space", "address")},
     )
 
 

@@ -7,8 +7,9 @@ import numpy as np
 from stillwell.core.addresses import NOBODY, host_id, name_id
 from stillwell.core.batches import Array
 from stillwell.core.entries import Point, Tolerance
+from stillwell.core.spaces import NO_SPACE
 from stillwell.core.tables import Index, fields, pick
-from stillwell.core.terms import NO_ADDRESS, NO_SPACE, NO_UNIT
+from stillwell.core.terms import NO_ADDRESS, NO_UNIT
 from stillwell.detectors.contract import Scores
 from stillwell.detectors.kinds import KINDS, Scope
 from stillwell.features.extractor import Extractor

@@ -47,7 +47,7 @@ PACKETS_ONLY = Feed()
 class Extractor(Stateful):
     """`signals` and `names` are the learned signals, then any that the baseline has gained."""
 
-    STATE = ("_history", "_idle", "_steady", "_directions")
+    STATE = ("_history", "_idle", "_steady", "_directions", "_reported")
 
     def __init__(
         self,
@@ -60,13 +60,14 @@ class Extractor(Stateful):
         learned = Index(*fields(layout.conversations, CONVERSATION_KEY))
         self.is_accepted = ~learned.has(*fields(known.conversations, CONVERSATION_KEY))
         self.signals, self.names = _with_edits(layout, known)
-        self.reader = Reader(self.signals, self.names, feed.columns)
+        self.reader = Reader(self.signals, self.names, feed.columns, len(layout.signals))
         is_column = self.signals["server"] == NOBODY
         is_fed = np.isin(np.arange(len(self.signals)), self.reader.fed)
         self.is_absent = ~is_fed & (is_column | (not feed.has_packets))
         self.homes = self._homes(is_column)
         self.vectors = Vectors(layout.devices, known, self.is_accepted)
         self._history, self._directions = History(layout), Directions(known)
+        self._reported = np.full(len(layout.signals), np.nan)
         self._idle, self._steady = np.zeros((2, 1), np.int64)
 
     def _homes(self, is_column: Array) -> Array:
@@ -91,7 +92,7 @@ class Extractor(Stateful):
         idle = run_lengths((windows.windows["packets"] == 0) & ~is_fresh, self._idle)
         is_blind = idle >= ((self.feed.has_packets and self.known.baseline.quiet_after_s) or np.inf)
         steady = run_lengths(~is_blind & ~is_fresh, self._steady)
-        readings = self.reader.of(windows)
+        readings = self.reader.of(windows, self._reported)
         if tamper:
             tamper(readings)
         views = self._history.of(windows.windows, readings)

@@ -10,6 +10,7 @@ import numpy as np
 
 from stillwell.core.batches import Array, Record, record
 from stillwell.core.jit import helper, kernel
+from stillwell.core.spaces import is_held
 from stillwell.core.state import Stateful
 from stillwell.core.terms import COUNTER, DAY_S, STATE
 from stillwell.features.layout import Layout
@@ -34,7 +35,7 @@ _GAP_SLACK = 0.3
 
 _PAST = record(
     f8="now before step prior trend second unchanged jolt last_jolt",
-    i8="grain has_changed is_written",
+    i8="grain has_changed is_written is_held",
 )
 
 
@@ -44,7 +45,7 @@ class History(Stateful):
     def __init__(self, layout: Layout) -> None:
         self._traits, self._window_s = layout.traits, int(layout.window_s)
         self._past = np.zeros(len(layout.traits), _PAST)
-        self._past["second"] = -np.inf
+        self._past["second"], self._past["is_held"] = -np.inf, is_held(layout.signals["space"])
 
     def of(self, windows: Array, readings: Readings) -> Array:
         views = np.empty((len(self._past) + 1, N_VIEWS, len(windows)), np.float32)
@@ -98,7 +99,8 @@ def _remember(
             at, start = (window, signal), windows[window].second
             if windows[window].fresh:
                 past.grain = 0
-            if windows[window].fresh or start - past.second > 2 * traits.long_gap_s:
+            lasts_s = np.inf if past.is_held else traits.long_gap_s
+            if windows[window].fresh or start - past.second > 2 * lasts_s:
                 _forget(past)
             value, is_written = readings.last[at], not np.isnan(readings.written[at])
             if traits.is_driven and is_written:
@@ -113,9 +115,7 @@ def _remember(
                 swing = max(above, min(past.now, past.before) - readings.low[at])
                 views[SWING, window] = swing if swing > 0 else 0.0
             blur = max(past.jolt, past.last_jolt)
-            if past.is_written or (
-                not is_read and start + window_s - past.second > traits.long_gap_s
-            ):
+            if past.is_written or (not is_read and start + window_s - past.second > lasts_s):
                 blur += traits.reach
             if past.grain > traits.grain:
                 blur += past.grain * traits.tick

@@ -15,8 +15,9 @@ from stillwell.core.entries import (
     parse_spans,
     protocol_number,
 )
+from stillwell.core.spaces import NO_SPACE, space_id
 from stillwell.core.tables import Index, fields, pick
-from stillwell.core.terms import ACTIONS, APPS, NO_ADDRESS, NO_SPACE, NO_UNIT, SPACES, TYPES
+from stillwell.core.terms import ACTIONS, APPS, NO_ADDRESS, NO_UNIT, TYPES
 
 CONVERSATION_KEY = "client server protocol port"
 OPERATION_KEY = "client server port unit action function space"
@@ -37,7 +38,7 @@ def column_key(name: str) -> tuple[int, ...]:
 def signal_key(point: Point) -> tuple[int, ...]:
     if point.server is None or point.unit is None or point.address is None:
         return column_key(point.name)
-    return host_id(point.server), point.port, point.unit, SPACES.index(point.space), point.address
+    return host_id(point.server), point.port, point.unit, space_id(point.space), point.address
 
 
 class Spans:
@@ -63,7 +64,9 @@ class Known:
     def __init__(self, baseline: Baseline, book: AddressBook) -> None:
         self._n_learned_operations, baseline = len(baseline.operations), baseline.decided()
         self.baseline, self.book = baseline, book
-        host = cache(book.pin)
+        host, space = cache(book.pin), cache(book.pin_space)
+        for signal in baseline.signals:
+            space(signal.space)
         partners = [
             (host(a), host(b)) for pair in baseline.redundant for a, b in (pair, pair[::-1])
         ]
@@ -91,7 +94,7 @@ class Known:
         operations = [
             (
                 *(host(o.client), host(o.server), o.port, o.unit),
-                *(ACTIONS.index(o.action), o.function, SPACES.index(o.space), o.settled),
+                *(ACTIONS.index(o.action), o.function, space(o.space), o.settled),
             )
             for o in baseline.operations
         ]

@@ -6,7 +6,7 @@ import numpy as np
 
 from stillwell.core.batches import Array
 from stillwell.core.tables import fields, pick
-from stillwell.core.terms import NO_ACTION
+from stillwell.core.terms import NO_ACTION, REQUEST
 from stillwell.features.conversations import ends
 from stillwell.features.known import Known
 from stillwell.features.windows import Tally, Windows
@@ -43,11 +43,20 @@ def _rows(keys: Array, known: Known) -> Array:
 
 
 def _accesses(keys: Array, known: Known) -> Array:
-    is_settled = known.permits(keys)
+    # A report may have a function of its own, which no request names.
+    is_report = (keys["outcome"] != REQUEST) & ~np.isin(
+        keys["function"], known.operations["function"]
+    )
+
+    def is_permitted(keys: Array) -> Array:
+        is_polled = known.operation(keys, "client server port unit") >= 0
+        return np.where(is_report, is_polled, known.permits(keys))
+
+    is_settled = is_permitted(keys)
     for sides in (["client"], ["server"], ["client", "server"]):
         swapped = keys.copy()
         for side in sides:
             swapped[side] = known.partner(keys[side])
-        is_better = ~is_settled & known.permits(swapped)
+        is_better = ~is_settled & is_permitted(swapped)
         keys[is_better], is_settled = swapped[is_better], is_settled | is_better
     return keys

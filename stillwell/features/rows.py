@@ -11,7 +11,7 @@ import numpy as np
 
 from stillwell.core.batches import Array
 from stillwell.core.tables import Index
-from stillwell.core.terms import ACK, ARP, FIN, ICMP, ICMPV6, PSH, RST, SYN, TCP, UDP
+from stillwell.core.terms import ACK, ARP, CONTROL, FIN, ICMP, ICMPV6, PSH, RST, SYN, TCP, UDP
 from stillwell.features.conversations import Standing, Sums, is_to_group
 from stillwell.features.windows import Tally
 
@@ -57,7 +57,7 @@ class Rows(NamedTuple):
                 "direction": np.where(is_to_group(keys), 2, keys["to_server"]),
                 "flags": _flag_class(keys),
                 "size": _octave(keys["size"] // 8 + (keys["size"] > 0)),
-                "action": keys["action"],
+                "action": np.minimum(keys["action"], CONTROL),
                 "conversation": standing.standing,
                 "client known": standing.is_client_known,
                 "server known": standing.is_server_known,

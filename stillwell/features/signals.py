@@ -7,18 +7,20 @@ import numpy as np
 
 from stillwell.core.batches import Array, ranges, record
 from stillwell.core.jit import helper, kernel
+from stillwell.core.spaces import NO_SPACE, is_held, strides
 from stillwell.core.tables import MISSING, Index, fields
 from stillwell.core.terms import (
     FLOAT32,
     INT16,
     INT32,
     READ,
+    RESPONSE,
     SECOND_NS,
     SWAPPED,
     UINT32,
     WRITE,
 )
-from stillwell.features.known import SIGNAL_KEY
+from stillwell.features.known import DEVICE_KEY, SIGNAL_KEY
 from stillwell.features.tally import HIGH, LAST, LOW
 from stillwell.features.windows import Windows
 
@@ -42,22 +44,37 @@ class Readings(NamedTuple):
 def addressed(keys: Array) -> Array:
     """The access keys repeated, once for each of their values, each with that value's address."""
     each = np.repeat(keys, keys["n_values"])
-    each["address"] = ranges(keys["address"], keys["n_values"])
+    each["address"] += ranges(np.zeros(len(keys), int), keys["n_values"]) * strides(each["space"])
     return each
 
 
 class Reader:
     """`columns` are those of the input's table. Each feeds the signal of the same name."""
 
-    def __init__(self, signals: Array, names: Sequence[str] = (), columns: Sequence[str] = ()):
+    def __init__(
+        self,
+        signals: Array,
+        names: Sequence[str] = (),
+        columns: Sequence[str] = (),
+        n_learned: int | None = None,
+    ):
         self._index, self._types = Index(*fields(signals, SIGNAL_KEY)), signals["type"].copy()
         by_name = {name.casefold(): number for number, name in enumerate(names)}
         self.fed = np.array([by_name.get(name.casefold(), MISSING) for name in columns], np.int64)
+        self._held = np.flatnonzero(is_held(signals["space"][:n_learned]))
+        self._holders = Index(*fields(signals[self._held], DEVICE_KEY))
 
-    def of(self, windows: Windows) -> Readings:
+    def of(self, windows: Windows, reported: Array | None = None) -> Readings:
+        """`reported` carries each signal's latest value from one batch to the next."""
         keys, cells = windows.accesses
         readings = Readings(*np.full((5, len(windows), len(self._types)), np.nan))
         _spread(keys, cells, self.samples(windows, keys["n_values"] > 0), readings)
+        if len(self._held):
+            self._hold(
+                windows,
+                readings,
+                np.full(len(self._types), np.nan) if reported is None else reported,
+            )
         if windows.columns.size:
             window, column = np.nonzero(~np.isnan(windows.columns[..., LAST]) & (self.fed >= 0))
             at = (window, self.fed[column])
@@ -66,6 +83,18 @@ class Reader:
             ].T
             readings.second[at] = windows.windows["second"][window]
         return readings
+
+    def _hold(self, windows: Windows, readings: Readings, reported: Array) -> None:
+        """A report of changes alone is also a reading of each point that it leaves out."""
+        keys, cells = windows.accesses
+        is_report = (keys["action"] == READ) & (keys["outcome"] == RESPONSE)
+        holder = self._holders.group_of(*fields(keys, DEVICE_KEY))
+        cells = cells[
+            windows.accesses.cells_of(is_report & (keys["space"] == NO_SPACE) & (holder >= 0))
+        ]
+        when = np.full((len(windows), len(self._holders)), np.nan)
+        when[cells["window"], holder[cells["key"]]] = cells["last_ns"] / SECOND_NS
+        _repeat(windows.windows, when, self._held, self._holders.numbers, reported, readings)
 
     def samples(self, windows: Windows, is_chosen: Array) -> Array:
         """The values of the chosen access keys, each as its signal's type, in time order."""
@@ -122,6 +151,10 @@ def _decode(
             elif types[signal] == INT16:
                 low, high, last = _signed(low, WORD), _signed(high, WORD), _signed(last, WORD)
                 low, high = min(low, high, last), max(low, high, last)
+            elif not abs(low) + abs(high) <= _LARGEST and not np.isnan(last):
+                last = min(max(last, -_LARGEST), _LARGEST)
+                low = min(max(low, -_LARGEST), last) if low <= last else last
+                high = max(min(high, _LARGEST), last) if high >= last else last
             if np.isnan(last) and keys[cell.key].action == WRITE:
                 low = high = last = _LARGEST  # no sound command writes a NaN
             sample = out[count]
@@ -129,6 +162,20 @@ def _decode(
             sample.low, sample.high, sample.last = low, high, last
             count += not np.isnan(last)
     return count
+
+
+@kernel
+def _repeat(
+    windows: Array, when: Array, held: Array, holders: Array, reported: Array, out: Readings
+) -> None:
+    for window in range(len(windows)):
+        for number, signal in enumerate(held):
+            at, second = (window, signal), when[window, holders[number]]
+            if windows[window].fresh or not np.isnan(out.last[at]):
+                reported[signal] = out.last[at]
+            elif not np.isnan(second + reported[signal]):
+                out.low[at] = out.high[at] = out.last[at] = reported[signal]
+                out.second[at] = second
 
 
 @kernel

@@ -8,6 +8,7 @@ from stillwell.core.addresses import MANY
 from stillwell.core.batches import DECODED, Array, Record, record
 from stillwell.core.counters import Count
 from stillwell.core.jit import helper, kernel
+from stillwell.core.spaces import stride_of
 from stillwell.core.tables import Table, find, insert
 from stillwell.core.terms import NO_ADDRESS, REQUEST, SECOND_NS, WRITE
 
@@ -18,7 +19,8 @@ WINDOW = record(i8="second packets", u1="fresh partial")
 # Keys. The last column is no part of the key: it is 1 + the key's latest cell.
 ROW = record(i8="src dst src_mac dst_mac protocol port to_server flags size action function cell")
 ACCESS = record(
-    i8="client server port app unit function action outcome space address count n_values cell"
+    i4="app protocol",  # these share a word, since each word of a key costs time
+    i8="client server port unit function action outcome space address count n_values cell",
 )
 _CELL_COLUMN = -1
 
@@ -136,10 +138,10 @@ def _count_packet(packet: Record, tallies: Tallies, familiar: Familiar, counters
 @helper
 def _access_key(packet: Record, operation: Record) -> tuple[Any, ...]:
     return (
+        np.int64(operation.app) | np.int64(packet.protocol) << 32,
         packet.src if packet.to_server else packet.dst,
         packet.dst if packet.to_server else packet.src,
         np.int64(packet.port),
-        np.int64(operation.app),
         np.int64(operation.unit),
         np.int64(operation.function),
         np.int64(operation.action),
@@ -153,7 +155,8 @@ def _access_key(packet: Record, operation: Record) -> tuple[Any, ...]:
 
 @helper
 def _names_its_values(operation: Record) -> bool:
-    return bool(operation.n_values == operation.count and operation.address != NO_ADDRESS)
+    covered = operation.n_values * stride_of(operation.space)
+    return bool(covered == operation.count and operation.address != NO_ADDRESS)
 
 
 @helper

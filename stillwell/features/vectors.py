@@ -6,7 +6,7 @@ from stillwell.core.batches import Array
 from stillwell.core.tables import Index, fields, pick
 from stillwell.core.terms import MALFORMED, NO_UNIT, READ, REFUSED, REQUEST, SYN, TCP, WRITE
 from stillwell.features.conversations import ACCEPTED, NEW, Standing, Sums
-from stillwell.features.known import DEVICE_KEY, Known
+from stillwell.features.known import CONVERSATION_KEY, DEVICE_KEY, Known
 from stillwell.features.windows import Windows
 
 # Each column, and its weight on a log scale. A fixed scale, unlike a learned variance, does not
@@ -70,10 +70,7 @@ class Vectors:
 
     def _operations(self, windows: Windows, is_granted: Array) -> list[Array]:
         keys, cells = windows.accesses
-        protocol = np.full(len(keys), TCP)
-        conversation = self._known.conversation(
-            keys["client"], keys["server"], protocol, keys["port"]
-        )
+        conversation = self._known.conversation(*fields(keys, CONVERSATION_KEY))
         is_counted = ~pick(self._is_accepted, conversation, False) & ~is_granted
         grid = _Grid(len(windows), len(self._devices))
         places = [

@@ -9,11 +9,13 @@ from stillwell.core.batches import PACKET, Frames, Traffic
 from stillwell.core.counters import new_counters
 from stillwell.core.state import Stateful
 from stillwell.core.tables import Index
+from stillwell.core.terms import LAST_DECODED, NO_APP
 from stillwell.ingest.clock import DEFAULT_MAX_GAP_S, Clock
 from stillwell.ingest.exchange import Output
 from stillwell.ingest.files import BATCH_FRAMES
 from stillwell.ingest.flows import Flows, Services, follow, room_for
 from stillwell.ingest.formats import MAX_FRAME_BYTES
+from stillwell.ingest.memory import Memory
 from stillwell.ingest.packets import RECENT, RECENT_SIZE, decode_frames
 
 
@@ -24,7 +26,7 @@ class Decoder(Stateful):
     settles who is the client when a capture starts in mid-connection.
     """
 
-    STATE = ("counters", "_clock", "_recent", "_ipv6_seen", "_flows")
+    STATE = ("counters", "_clock", "_recent", "_ipv6_seen", "_flows", "_memory")
 
     def __init__(
         self,
@@ -36,14 +38,16 @@ class Decoder(Stateful):
         self.book = book or AddressBook()
         services = services or {}
         endpoints = np.array(list(services), np.int64).reshape(-1, 3)
-        apps = np.array(list(services.values()), np.int64)
+        apps = np.array(
+            [app if app <= LAST_DECODED else NO_APP for app in services.values()], np.int64
+        )
         self.services = Services(Index(*endpoints.T).table, apps)
         self._clock = Clock(self.counters, max_gap_s)
         self._recent = np.zeros(RECENT_SIZE, RECENT)
         self._ipv6_seen = self.book.seen
-        self._flows = Flows.empty()
+        self._flows, self._memory = Flows.empty(), Memory.empty(self.book.spaces)
         self._packets = np.zeros(BATCH_FRAMES, PACKET)
-        self._out = Output.empty(*room_for(MAX_FRAME_BYTES), self.counters)
+        self._out = Output.empty(*room_for(MAX_FRAME_BYTES), self.counters, self._memory)
 
     def push(self, frames: Frames) -> Iterator[Traffic]:
         for steady in self._clock.push(frames):

@@ -4,9 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stillwell.core import spaces
 from stillwell.core.batches import OPERATION, Array, Record, record
-from stillwell.core.jit import helper
-from stillwell.core.terms import NO_ADDRESS, NO_SPACE, NO_UNIT, SECOND_NS
+from stillwell.core.counters import FIRST_OF_APPS, N_OF_APP
+from stillwell.core.jit import helper, kernel
+from stillwell.core.spaces import NO_SPACE
+from stillwell.core.tables import mix
+from stillwell.core.terms import MALFORMED, MODBUS, NO_ACTION, NO_ADDRESS, NO_UNIT, SECOND_NS
+from stillwell.ingest.memory import Memory
+from stillwell.ingest.octets import u8
 
 # A protocol's answers to "how long is the message that starts here?", beside a length.
 NEED_MORE, INVALID = 0, -1
@@ -17,7 +23,14 @@ TIMEOUT_NS = SECOND_NS // 4  # a client that waits this long to ask again has gi
 # `app` is the protocol that the content showed, and `expected` the one that the port suggests.
 # Open requests are a ring: `pending` of them from `oldest`. `lossy` says that a response may have
 # been lost since the last pairing.
-FLOW = record(i8="client", i4="client_port rejected oldest pending", u1="app expected lossy")
+# `tag` tells it from all other flows. `port` names its service, if its server has dialled out.
+# `subject` and `unfinished` are for its protocol's own use.
+FLOW = record(
+    i8="client tag subject",
+    i4="client_port rejected oldest pending",
+    u2="port",
+    u1="app expected lossy unfinished",
+)
 PENDING = record(i8="ts_ns", i4="transaction address count", u2="unit function")
 
 
@@ -26,11 +39,12 @@ class Output(NamedTuple):
     values: Array
     used: Array  # one USED record
     counters: Array
+    memory: Memory
 
     @classmethod
-    def empty(cls, operations: int, values: int, counters: Array) -> "Output":
+    def empty(cls, operations: int, values: int, counters: Array, memory: Memory) -> "Output":
         used = np.zeros(1, record(i8="operations values packet"))
-        return cls(np.zeros(operations, OPERATION), np.zeros(values), used, counters)
+        return cls(np.zeros(operations, OPERATION), np.zeros(values), used, counters, memory)
 
 
 @helper
@@ -57,14 +71,57 @@ def add_value(out: Output, operation: Record, value: float) -> None:
 
 
 @helper
+def count(out: Output, app: int, what: int, times: int = 1) -> None:
+    out.counters[FIRST_OF_APPS + (app - MODBUS) * N_OF_APP + what] += times
+
+
+@helper
+def malformed(out: Output, packet: Record, app: int, function: int, what: int) -> None:
+    """A message that the snap length cut short is not."""
+    if packet.captured == packet.size:
+        count(out, app, what)
+        emit(out, packet, app, function, NO_ACTION, MALFORMED)
+
+
+@helper
+def orient(packet: Record, flow: Record, to_server: bool, usual_port: int) -> None:
+    """Go by what a message says: a guess can be wrong, and some remote units dial their master."""
+    if (packet.to_server == 1) != to_server:
+        packet.to_server = to_server
+        flow.client = packet.src if to_server else packet.dst
+        flow.client_port = packet.src_port if to_server else packet.dst_port
+        flow.port = usual_port * (flow.client_port == usual_port)
+
+
+@helper
+def digest_of(data: Array, at: int, end: int, seed: int) -> int:
+    digest = mix(seed, (end - at) << 8)
+    for place in range(at, end):
+        digest = mix(digest, u8(data, place))
+    return digest
+
+
+@kernel
+def named(out: Output, packet: Record, opening: Array, data: Array, at: int, end: int) -> int:
+    """The space of something that the wire names in plain text."""
+    names = out.memory.names
+    slot, space = spaces.look_up(names, digest_of(data, at, end, 1), packet.ts_ns)
+    if space != NO_SPACE:
+        return space
+    spaces.write_words(names.texts[slot], opening)
+    spaces.write(names.texts[slot], data, at, end)
+    return spaces.finish(names, slot, spaces.NAME)
+
+
+@helper
 def nth_pending(flow: Record, requests: Array, position: int) -> Record:
     return requests[(flow.oldest + position) & (MAX_PENDING - 1)]
 
 
 @helper
-def forget_oldest(flow: Record, count: int) -> None:
-    flow.oldest = (flow.oldest + count) & (MAX_PENDING - 1)
-    flow.pending -= count
+def forget_oldest(flow: Record, number: int) -> None:
+    flow.oldest = (flow.oldest + number) & (MAX_PENDING - 1)
+    flow.pending -= number
     if flow.pending == 0:
         flow.oldest = 0  # keeps the usual one-at-a-time exchange in one cache line
 

@@ -1,11 +1,11 @@
-"""Who is the client and who the server, and the TCP flows that remember it."""
+"""Who is the client and who the server, and the flows that remember it."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from stillwell.core.batches import BODILESS, DECODED, Array, Record, record
-from stillwell.core.counters import Count
+from stillwell.core.counters import REQUESTS, RESPONSES
 from stillwell.core.jit import helper, kernel
 from stillwell.core.tables import Cache, Table, claim, find, mix
 from stillwell.core.terms import (
@@ -24,8 +24,10 @@ from stillwell.core.terms import (
     TCP,
     UDP,
 )
-from stillwell.ingest.exchange import FLOW, MAX_PENDING, PENDING, Output, emit
-from stillwell.ingest.messages import app_on_port, is_worth_reading
+from stillwell.ingest.exchange import FLOW, MAX_PENDING, PENDING, Output, count, emit
+from stillwell.ingest.memory import ASKED_SLOTS, FRAGMENT_BYTES
+from stillwell.ingest.messages import cut, is_worth_reading
+from stillwell.ingest.protocols.dispatch import app_of_datagram, app_on_port
 from stillwell.ingest.reassembly import BUFFER_BYTES, SIDE, Buffers, receive, start_at
 
 MAX_FLOWS = 1 << 15
@@ -97,8 +99,9 @@ def _open(flow: Record, sides: Array, packet: Record, to_server: bool, services:
     flow.client = packet.src if to_server else packet.dst
     flow.client_port = packet.src_port if to_server else packet.dst_port
     server, port = (packet.dst, packet.dst_port) if to_server else (packet.src, packet.src_port)
-    known = find(services.table, (server, np.int64(TCP), np.int64(port)))
-    flow.expected = max(app_on_port(port), services.apps[known] if known >= 0 else NO_APP)
+    known = find(services.table, (server, np.int64(packet.protocol), np.int64(port)))
+    flow.expected = (services.apps[known] if known >= 0 else NO_APP) or app_on_port(port)
+    flow.subject = flow.port = flow.unfinished = 0
     flow.app = flow.rejected = flow.oldest = flow.pending = flow.lossy = 0
     for direction in range(2):
         sides[direction].started = sides[direction].lost = 0
@@ -115,19 +118,44 @@ def _emit_described(packet: Record, out: Output) -> None:
     if packet.action:
         outcome = REQUEST if packet.to_server else RESPONSE
         emit(out, packet, MODBUS, packet.function, packet.action, outcome).unit = 0
-        out.counters[Count.MODBUS_REQUESTS] += packet.to_server
-        out.counters[Count.MODBUS_RESPONSES] += not packet.to_server
+        count(out, MODBUS, REQUESTS if packet.to_server else RESPONSES)
+
+
+@helper
+def _claim(packet: Record, state: Flows) -> tuple[int, bool, int]:
+    """A packet's flow, whether that is new, and which of its two directions the packet takes."""
+    progress = state.progress[0]
+    sender = mix(packet.src, packet.src_port << 40)
+    receiver = mix(packet.dst, packet.dst_port << 40)
+    start = 2 * progress.segment + (packet.protocol == UDP)
+    tag = mix(mix(start, min(sender, receiver)), max(sender, receiver))
+    slot, is_new = claim(state.cache, tag, progress.packets)
+    state.flows[slot].tag = tag
+    return slot, is_new, int(sender < receiver)
+
+
+@helper
+def _service_port(packet: Record, flow: Record) -> int:
+    return int(flow.port or (packet.dst_port if packet.to_server else packet.src_port))
+
+
+@kernel
+def _follow_udp(
+    app: int, data: Array, packet: Record, state: Flows, services: Services, out: Output
+) -> None:
+    slot, is_new, direction = _claim(packet, state)
+    flow, side = state.flows[slot], state.sides[slot, direction]
+    if is_new:
+        _open(flow, state.sides[slot], packet, packet.to_server == 1, services)
+    packet.to_server, flow.expected, side.hunting = _is_from_client(packet, flow), app, False
+    end = packet.payload + packet.captured
+    cut(data, data, packet.payload, end, 0, packet, flow, side, state.requests[slot], out)
+    packet.port, packet.is_cut = _service_port(packet, flow), packet.captured < packet.size
 
 
 @helper
 def _follow_tcp(data: Array, packet: Record, state: Flows, services: Services, out: Output) -> None:
-    progress = state.progress[0]
-    sender, receiver = (
-        mix(packet.src, packet.src_port << 40),
-        mix(packet.dst, packet.dst_port << 40),
-    )
-    tag = mix(mix(progress.segment, min(sender, receiver)), max(sender, receiver))
-    slot, is_new = claim(state.cache, tag, progress.packets)
+    slot, is_new, direction = _claim(packet, state)
     flow, sides = state.flows[slot], state.sides[slot]
     handshake = packet.flags & (SYN | ACK)
     # A forged SYN from the server's end must not turn a decoded flow's requests into responses.
@@ -136,7 +164,6 @@ def _follow_tcp(data: Array, packet: Record, state: Flows, services: Services, o
         _open(flow, sides, packet, to_server, services)
     packet.to_server = _is_from_client(packet, flow)
 
-    direction = int(sender < receiver)
     side, seq = sides[direction], packet.seq + (handshake & SYN != 0)
     if handshake & SYN and not side.started:
         start_at(side, seq, False)
@@ -146,7 +173,7 @@ def _follow_tcp(data: Array, packet: Record, state: Flows, services: Services, o
         requests, owner = state.requests[slot], 2 * slot + direction + 1
         receive(data, packet, seq, flow, side, requests, state.buffers, owner, out)
         packet.is_cut = packet.captured < packet.size and flow.app | flow.expected != NO_APP
-    packet.port = packet.dst_port if packet.to_server else packet.src_port
+    packet.port = _service_port(packet, flow)
     if flow.app and packet.size and not packet.flags & (FIN | RST):
         state.cache.stamps[slot] += _SENIORITY
 
@@ -154,8 +181,8 @@ def _follow_tcp(data: Array, packet: Record, state: Flows, services: Services, o
 @helper
 def room_for(payload_bytes: int) -> tuple[int, int]:
     """The most operations and values that one segment can release."""
-    reach = payload_bytes + 2 * BUFFER_BYTES
-    return reach // 2, 8 * reach
+    reach = payload_bytes + 2 * BUFFER_BYTES + FRAGMENT_BYTES
+    return reach + ASKED_SLOTS, 8 * reach
 
 
 @kernel
@@ -179,5 +206,9 @@ def follow(data: Array, packets: Array, state: Flows, services: Services, out: O
             _follow_tcp(data, packet, state, services, out)
         else:
             _orient_datagram(packet, services)
+            end = packet.payload + packet.captured * (packet.protocol == UDP)
+            app = app_of_datagram(data, packet.payload, end)
+            if app != NO_APP:
+                _follow_udp(app, data, packet, state, services, out)
         packet.status = DECODED
     return len(packets)

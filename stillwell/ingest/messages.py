@@ -1,12 +1,12 @@
 """Cutting a run of stream bytes into messages, and telling which protocol they are."""
 
 from stillwell.core.batches import Array, Record
+from stillwell.core.counters import INVALID_HEADER, OTHER_TRAFFIC
 from stillwell.core.jit import helper
-from stillwell.core.terms import MODBUS, NO_APP
-from stillwell.ingest.exchange import INVALID, NEED_MORE, Output
-from stillwell.ingest.protocols import modbus
+from stillwell.core.terms import MALFORMED, NO_ACTION, NO_APP
+from stillwell.ingest.exchange import INVALID, NEED_MORE, Output, count, emit
+from stillwell.ingest.protocols.dispatch import decode, measure, recognise, stands_alone
 
-MAX_MESSAGE = modbus.MAX_MESSAGE
 MAX_REJECTED = 16  # tries at recognising a flow on a port that suggests no protocol
 
 HAVE, DECODED_HERE = 1, 2  # marks on a held byte: it has arrived; a decoded message starts at it
@@ -16,33 +16,8 @@ HELD, AHEAD, CUT = 1, 2, 4
 
 
 @helper
-def app_on_port(port: int) -> int:
-    return MODBUS if port == modbus.PORT else NO_APP
-
-
-@helper
 def is_worth_reading(flow: Record) -> bool:
     return bool(flow.app or flow.expected or flow.rejected < MAX_REJECTED)
-
-
-@helper
-def _recognise(data: Array, at: int, end: int, packet: Record, flow: Record) -> int:
-    """`measure`, for a flow that only its content can identify.
-
-    It may swap client and server: a guess can be wrong, and some remote units dial their master.
-    """
-    length = modbus.measure(data, at, end, True, False)
-    if length in (NEED_MORE, INVALID) or at + length > end:
-        return length
-    if modbus.is_unmistakable(data, at, length, packet.to_server == 1):
-        return length
-    has_dialled = packet.to_server and packet.src_port == modbus.PORT and at + length == end
-    if not has_dialled and not modbus.is_unmistakable(data, at, length, packet.to_server == 0):
-        return INVALID
-    packet.to_server = 1 - packet.to_server
-    flow.client = packet.src if packet.to_server else packet.dst
-    flow.client_port = packet.src_port if packet.to_server else packet.dst_port
-    return length
 
 
 @helper
@@ -63,30 +38,33 @@ def cut(
     After a gap or a bad header it hunts, byte by byte, for the next message. `marks` lies beside
     HELD bytes, and keeps a message that was decoded AHEAD from being decoded again in order.
     """
-    hunting = side.hunting == 1 or mode & AHEAD != 0
+    hunting, first = side.hunting == 1 or mode & AHEAD != 0, at
     while at < end:
         is_decoded = mode & HELD != 0 and marks[at] & DECODED_HERE != 0
-        is_plausible = flow.app != NO_APP or flow.expected != NO_APP
+        app, length = int(flow.app or flow.expected), INVALID
+        is_plausible = app != NO_APP
         if is_plausible:
-            length = modbus.measure(
-                data, at, end, packet.to_server == 1, hunting and not is_decoded
-            )
-        else:
-            length = _recognise(data, at, end, packet, flow)
+            length = measure(app, data, at, end, packet, hunting and not is_decoded)
+        if length == INVALID and not flow.app and at == first:
+            found, length = recognise(data, at, end, packet, flow)
+            app = found or app
         if length == INVALID:
             if is_plausible and not hunting:
-                modbus.reject(packet, flow, out)
+                count(out, app, INVALID_HEADER if flow.app else OTHER_TRAFFIC)
+                emit(out, packet, app, 0, NO_ACTION, MALFORMED)
             hunting = True
             flow.rejected += not is_plausible
             at = at + 1 if is_plausible else end
             continue
         if length == NEED_MORE or (at + length > end and not (mode & CUT and is_plausible)):
             break
-        hunting, flow.app = False, MODBUS
-        if not is_decoded:
-            modbus.decode(data, at, min(at + length, end), packet, flow, requests, out)
-        if mode & HELD:
-            marks[at] |= DECODED_HERE
+        hunting, last = False, min(at + length, end)
+        if mode != HELD | AHEAD or stands_alone(app, data, at, last):
+            if not is_decoded:
+                decode(app, data, at, last, packet, flow, requests, out)
+            if mode & HELD:
+                marks[at] |= DECODED_HERE
+        flow.app = app
         at += length
     if not mode & AHEAD:
         side.hunting = hunting

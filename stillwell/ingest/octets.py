@@ -1,9 +1,13 @@
-"""Integers read from a byte array. The caller has checked that the bytes are there."""
+"""Numbers read from a byte array. The caller has checked that the bytes are there."""
 
 import numpy as np
 
 from stillwell.core.batches import Array
 from stillwell.core.jit import helper
+
+# The kinds of number that protocols spell, and each one's size.
+UINT8, UINT16, UINT32, UINT64, INT8, INT16, INT32, INT64, FLOAT32, FLOAT64 = range(10)
+SIZES = np.array([1, 2, 4, 8, 1, 2, 4, 8, 4, 8])
 
 
 @helper
@@ -40,3 +44,46 @@ def u16(data: Array, at: int, big_endian: bool) -> int:
 @helper
 def u32(data: Array, at: int, big_endian: bool) -> int:
     return be32(data, at) if big_endian else u16(data, at, False) | u16(data, at + 2, False) << 16
+
+
+@helper
+def le16(data: Array, at: int) -> int:
+    return u16(data, at, False)
+
+
+@helper
+def le32(data: Array, at: int) -> int:
+    return u32(data, at, False)
+
+
+@helper
+def le_n(data: Array, at: int, size: int) -> int:
+    number = 0
+    for place in range(size):
+        number |= u8(data, at + place) << 8 * place
+    return number
+
+
+@helper
+def _number(bits: int, kind: int) -> float:
+    if kind == FLOAT32:
+        return float(np.uint32(bits).view(np.float32))
+    if kind == FLOAT64:
+        return float(np.int64(bits).view(np.float64))
+    if kind == UINT64:
+        return float(np.uint64(bits))
+    spare = 64 - 8 * SIZES[kind]
+    return float(bits << spare >> spare if kind >= INT8 else bits)
+
+
+@helper
+def little(data: Array, at: int, kind: int) -> float:
+    return _number(le_n(data, at, SIZES[kind]), kind)
+
+
+@helper
+def big(data: Array, at: int, kind: int) -> float:
+    bits = 0
+    for place in range(at, at + SIZES[kind]):
+        bits = bits << 8 | u8(data, place)
+    return _number(bits, kind)

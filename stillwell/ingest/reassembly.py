@@ -14,10 +14,11 @@ from stillwell.core.counters import Count
 from stillwell.core.jit import helper, kernel
 from stillwell.core.tables import Cache, claim, mix
 from stillwell.ingest.exchange import Output
-from stillwell.ingest.messages import AHEAD, CUT, DECODED_HERE, HAVE, HELD, MAX_MESSAGE, cut
+from stillwell.ingest.messages import AHEAD, CUT, DECODED_HERE, HAVE, HELD, cut
+from stillwell.ingest.protocols.dispatch import longest
 
 BUFFERS = 2048
-BUFFER_BYTES = 4096  # a gap is given up once this much has followed it
+BUFFER_BYTES = 8192  # a gap is given up once this much has followed it
 _PIECE = 1024
 _MAX_RETRANSMIT = 1 << 17  # bytes further back than this are a new stream, not an old one
 _SEQ_MASK = 0xFFFFFFFF
@@ -106,9 +107,9 @@ def _run_end(marks: Array, at: int, limit: int) -> int:
 
 
 @helper
-def _resume_point(marks: Array, at: int) -> int:
+def _resume_point(marks: Array, at: int, flow: Record) -> int:
     """The nearest place before `at` where a message may start: a known start, or a gap's end."""
-    limit = max(at - 2 * MAX_MESSAGE, 0)
+    limit = max(at - 2 * longest(flow.app or flow.expected), 0)
     while at > limit and marks[at - 1]:
         at -= 1
         if marks[at] & DECODED_HERE:
@@ -124,13 +125,14 @@ def _advance(side: Record, data: Array, marks: Array, count: int) -> None:
 
 
 @helper
-def _give_up_gap(side: Record, data: Array, marks: Array, offset: int) -> None:
+def _give_up_gap(flow: Record, side: Record, data: Array, marks: Array, offset: int) -> None:
     gap = gap_end = _run_end(marks, 0, side.held)
     while gap_end < side.held and not marks[gap_end]:
         gap_end += 1
     side.lost_from, side.lost = side.next + gap, (gap_end if gap_end < side.held else offset) - gap
     side.hunting = True
-    _advance(side, data, marks, _resume_point(marks, offset) if offset <= side.held else offset)
+    start = _resume_point(marks, offset, flow) if offset <= side.held else offset
+    _advance(side, data, marks, max(start, offset + _PIECE - BUFFER_BYTES))
 
 
 @kernel
@@ -152,7 +154,7 @@ def _hold(
         out.counters[Count.TCP_EVICTED] += 1
         start_at(side, side.next + side.held, True)
     if _distance(seq, side.next) + len(piece) > BUFFER_BYTES:
-        _give_up_gap(side, data, marks, _distance(seq, side.next))
+        _give_up_gap(flow, side, data, marks, _distance(seq, side.next))
     offset = _distance(seq, side.next)
     start, end = max(offset, 0), max(offset + len(piece), 0)
     for at in range(side.held, end):
@@ -163,7 +165,7 @@ def _hold(
     side.held = max(side.held, end)
 
     in_order = _run_end(marks, 0, start) == start
-    first, mode = (0, HELD) if in_order else (_resume_point(marks, start), HELD | AHEAD)
+    first, mode = (0, HELD) if in_order else (_resume_point(marks, start, flow), HELD | AHEAD)
     last = _run_end(marks, end, side.held)
     done = cut(data, marks, first, last, mode, packet, flow, side, requests, out)
     if in_order:

@@ -12,12 +12,13 @@ from stillwell.core.terms import (
     ARP_REQUEST,
     ETHERNET_LINK,
     FIN,
+    MODBUS,
     RST,
     SECOND_NS,
     SYN,
 )
 from stillwell.ingest.protocols.modbus import PORT, READ_HOLDING
-from stillwell.lab import modbus, wire
+from stillwell.lab import dialects, modbus, wire
 from stillwell.lab.wire import BROADCAST_MAC, Node
 
 _REPLY_NS = 100_000
@@ -35,6 +36,7 @@ class Scene(NamedTuple):
     random: np.random.Generator
     port: int = PORT
     unit: int = 1
+    app: int = MODBUS
 
     def times(self, lowest_per_s: float, highest_per_s: float) -> Array:
         rate = np.exp(self.random.uniform(np.log(lowest_per_s), np.log(highest_per_s)))
@@ -104,7 +106,9 @@ def flood(scene: Scene) -> Attack:
         return _attack([wire.ping(times, attacker, server, size), replies])
     if style == 2:
         values = np.zeros((len(times), 1), np.int64)
-        exchange = modbus.reads(np.arange(len(times)), scene.unit, READ_HOLDING, 1, values)
+        exchange = dialects.reads(
+            scene.app, np.arange(len(times)), scene.unit, READ_HOLDING, 1, values
+        )
         return _attack(modbus.session(attacker, server, times, exchange, random, scene.port))
     if style == 3:
         addresses = random.integers(1, 224, (len(times), server.ip.shape[-1]), np.uint8)
@@ -126,7 +130,9 @@ def rogue_read(scene: Scene) -> Attack:
     times, function = scene.times(0.5, 100), int(scene.random.integers(1, 5))
     count = int(2 ** scene.random.uniform(0, 6.9)) if function >= READ_HOLDING else 1
     ids, values = np.arange(len(times)), np.zeros((len(times), count), np.int64)
-    return _speak(scene, times, modbus.reads(ids, scene.unit, function, ids * count, values))
+    return _speak(
+        scene, times, dialects.reads(scene.app, ids, scene.unit, function, ids * count, values)
+    )
 
 
 def rogue_write(scene: Scene) -> Attack:
@@ -136,18 +142,26 @@ def rogue_write(scene: Scene) -> Attack:
         scene.random.integers(64, size=2),
     )
     return _speak(
-        scene, times, modbus.writes(np.arange(len(times)), scene.unit, function, address, value)
+        scene,
+        times,
+        dialects.writes(scene.app, np.arange(len(times)), scene.unit, function, address, value),
     )
 
 
 def one_write(scene: Scene, function: int, address: int, value: int) -> Attack:
-    exchange = modbus.writes(np.ones(1), scene.unit, function, address, value)
+    exchange = dialects.writes(scene.app, np.ones(1, int), scene.unit, function, address, value)
     when = np.array([scene.start_ns])
-    return _attack(modbus.session(scene.attacker, scene.server, when, exchange, scene.random))
+    return _attack(
+        modbus.session(scene.attacker, scene.server, when, exchange, scene.random, scene.port)
+    )
 
 
-def _speak(scene: Scene, times: Array, exchange: modbus.Exchange) -> Attack:
-    exchange = modbus.refused(exchange) if scene.random.random() < 0.3 else exchange
+def _speak(scene: Scene, times: Array, exchange: wire.Exchange) -> Attack:
+    exchange = (
+        modbus.refused(exchange)
+        if scene.random.random() < 0.3 and scene.app == MODBUS
+        else exchange
+    )
     ends = (scene.attacker, scene.server)
     return _attack(modbus.session(*ends, times, exchange, scene.random, scene.port))
 

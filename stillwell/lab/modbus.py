@@ -12,9 +12,8 @@ from stillwell.ingest.protocols.modbus import (
     WRITE_REGISTER,
     WRITE_REGISTERS,
 )
-from stillwell.lab.wire import Connection, Node, Numbers, Payloads, big, side_by_side
+from stillwell.lab.wire import Connection, Exchange, Node, Numbers, Payloads, big, side_by_side
 
-Exchange = tuple[Payloads, Payloads]  # requests, and the responses to them
 WRITES = (WRITE_COIL, WRITE_REGISTER, WRITE_COILS, WRITE_REGISTERS)
 _ILLEGAL_ADDRESS = 2
 _MS = 1_000_000

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from stillwell.core.batches import Array, Frames
-from stillwell.core.terms import ARP_REPLY, ARP_REQUEST, SECOND_NS
-from stillwell.ingest.protocols.modbus import PORT, READ_COILS, READ_HOLDING, WRITE_REGISTER
-from stillwell.lab import modbus, wire
+from stillwell.core.terms import ARP_REPLY, ARP_REQUEST, MODBUS, SECOND_NS
+from stillwell.ingest.protocols.modbus import READ_COILS, READ_HOLDING, WRITE_REGISTER
+from stillwell.lab import dialects, modbus, wire
 from stillwell.lab.process import HIGH_MARK, SET_POINTS, WASH_RATE, Process
 from stillwell.lab.sabotage import Sabotage, Saboteur
 from stillwell.lab.wire import BROADCAST_MAC, Connection, Node
@@ -62,7 +62,9 @@ class Plant:
         start_s: int = START_S,
         sabotage: Sequence[Sabotage] = (),
         is_daily: bool = False,
+        app: int = MODBUS,
     ) -> None:
+        self._app, self._port = app, dialects.PORTS[app]
         self._random = np.random.default_rng(seed)
         self._process = Process(self._random, start_s - _WARM_UP_S, is_daily)
         self._start_s, self._is_washing = start_s, False
@@ -70,7 +72,7 @@ class Plant:
         self.sabotaged = self._saboteur.done  # with the times at which each really took hold
         self._period_s = 2 * len(POINTS) / packets_per_s
         self._chunk_s = min(max(int(_CHUNK_PACKETS / packets_per_s), 1), 600)
-        self._connections = [Connection(HMI, plc, PORT, self._random) for plc in PLCS]
+        self._connections = [Connection(HMI, plc, self._port, self._random) for plc in PLCS]
         self._writes_made = 0
         for _ in range(_WARM_UP_S):
             self._process.step()
@@ -101,7 +103,9 @@ class Plant:
         asked_s = due_s + slot_s * self._random.uniform(0, 0.3, len(slots))
         answered_s = asked_s + slot_s * self._random.uniform(0.25, 0.6, len(slots))
         read = values[due_s.astype(int) - first, column, None]
-        requests, responses = modbus.reads(slots, UNIT, _TABLE[column, 1], _TABLE[column, 2], read)
+        requests, responses = dialects.reads(
+            self._app, slots, UNIT, _TABLE[column, 1], _TABLE[column, 2], read
+        )
         return self._connections[plc].exchange(
             self._ns(asked_s), requests, self._ns(answered_s), responses
         )
@@ -120,9 +124,13 @@ class Plant:
         self._process.set_points |= orders
         frames = []
         for name, value in orders.items():
-            exchange = modbus.writes(np.ones(1), UNIT, WRITE_REGISTER, POINTS[name].address, value)
+            exchange = dialects.writes(
+                self._app, np.ones(1, int), UNIT, WRITE_REGISTER, POINTS[name].address, value
+            )
             when = self._ns(np.array([second + 0.99 * fraction]))
-            frames += modbus.session(HMI, PLCS[POINTS[name].plc], when, exchange, self._random)
+            frames += modbus.session(
+                HMI, PLCS[POINTS[name].plc], when, exchange, self._random, self._port
+            )
         if refresh < 1 / _ARP_EVERY_S:
             plc, when = PLCS[second % len(PLCS)], self._ns(np.array([second + 0.5 * fraction]))
             frames.append(wire.arp(when, HMI, plc._replace(mac=BROADCAST_MAC), ARP_REQUEST))

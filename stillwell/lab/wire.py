@@ -34,13 +34,27 @@ class Payloads(NamedTuple):
     def zeros(cls, lengths: Numbers) -> "Payloads":
         return cls(np.zeros(np.max(lengths, initial=0), np.uint8), lengths)
 
+    @classmethod
+    def of(cls, rows: int, *parts: Array) -> "Payloads":
+        joined = side_by_side(rows, *parts)
+        return cls(joined, joined.shape[1])
 
+
+Exchange = tuple[Payloads, Payloads]  # requests, and the responses to them
 _NOTHING = Payloads.zeros(0)
 
 
 def big(values: Numbers, size: int) -> Array:
     """Numbers as big-endian bytes, along a new last axis."""
     return np.asarray(values).astype(">i8")[..., None].view(np.uint8)[..., 8 - size :]
+
+
+def little(values: Numbers, size: int) -> Array:
+    return big(values, size)[..., ::-1]
+
+
+def octets(hexadecimal: str) -> Array:
+    return np.frombuffer(bytes.fromhex(hexadecimal), np.uint8)
 
 
 def side_by_side(rows: int, *parts: Array) -> Array:

@@ -24,6 +24,7 @@ from stillwell.core.terms import (
 )
 from stillwell.features.conversations import ends, is_upkeep
 from stillwell.features.windows import Tally, Windower, Windows
+from stillwell.ingest.apps import undecoded_name
 from stillwell.ingest.decoder import Decoder
 
 MAX_ENTRIES = 20_000  # in each list
@@ -105,6 +106,7 @@ class Inventory:
         times = list(map(iso_time, self._bounds))
         start, end = times if times else (None, None)
         text = self.book.text
+        apps = {(k[4], *k[:2]): APPS[k[3]] for k in self._messages if k[-1] != MALFORMED}
         return nested(self.counters) | {
             "start": start,
             "end": end,
@@ -119,6 +121,7 @@ class Inventory:
                     "server": text(server),
                     "protocol": protocol_name(protocol),
                     "port": port,
+                    "app": undecoded_name(protocol, port) or apps.get((client, server, port), ""),
                     "packets": packets,
                 }
                 for (client, server, protocol, port), packets in self._talks.most_common()
@@ -127,7 +130,7 @@ class Inventory:
 
     def _not_understood(self) -> float:
         """The share of packets that are broken, or neither upkeep nor in a decoded conversation."""
-        decoded = {(key[4], *key[:2]) for key in self._messages if key[-1] != MALFORMED}
+        decoded = {(key[4], *key[:2]) for key in self._messages if key[-1] < MALFORMED}
         talks, packets = np.array(list(self._talks)).reshape(-1, 4), list(self._talks.values())
         is_known = is_upkeep(*talks.T[2:]) | np.array(
             [(c, s, p) in decoded for c, s, _, p in self._talks], bool
@@ -150,7 +153,7 @@ class Inventory:
     def _devices(self) -> list[dict[str, Any]]:
         by_device = defaultdict(list)
         for key, count in sorted(self._messages.items()):
-            if key[-1] != MALFORMED:
+            if key[-1] < MALFORMED:
                 by_device[key[:4]].append((*key[4:], count))
         devices, polls = [], Counter[tuple[int, ...]]()
         for key, count in self._polls.items():

@@ -7,7 +7,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector, start_http_se
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from stillwell.core.counters import Count
+from stillwell.core.counters import NAMES
 from stillwell.core.errors import StillwellError
 from stillwell.detectors.kinds import KINDS
 from stillwell.sensor.watch import Watch
@@ -46,8 +46,8 @@ class _Figures(Collector):
 
     def collect(self) -> Iterator[Metric]:
         watch, counters = self._watch, dict(self._watch.counters)
-        for count in Count:
-            name, totals = count.name.lower(), {(s,): c[count] for s, c in counters.items()}
+        for count, name in enumerate(NAMES):
+            totals = {(s,): c[count] for s, c in counters.items()}
             yield _family(f"{name}_total", name.replace("_", " "), "sensor", totals)
         yield _family("alerts_total", "alerts raised", "sensor severity", dict(watch.alerts))
         judged = {(s,): second for s, second in list(watch.judged_until_s.items())}

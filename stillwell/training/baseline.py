@@ -19,16 +19,16 @@ from stillwell.core.entries import (
     format_spans,
 )
 from stillwell.core.errors import StillwellError
+from stillwell.core.spaces import form_of
 from stillwell.core.tables import Index, fields
 from stillwell.core.terms import (
     ACTIONS,
     APPS,
     ARP,
     MALFORMED,
+    NO_ACTION,
     NO_ADDRESS,
     REQUEST,
-    SPACES,
-    TCP,
     TYPES,
     WRITE,
     protocol_name,
@@ -40,7 +40,7 @@ from stillwell.features.conversations import (
     is_to_group,
     is_upkeep,
 )
-from stillwell.features.known import OPERATION_KEY
+from stillwell.features.known import CONVERSATION_KEY, OPERATION_KEY
 from stillwell.features.windows import Windows
 
 Names = Callable[[int], str]
@@ -54,7 +54,7 @@ UNSETTLED_SHARE = (
 
 
 def fit_baseline(windows: Windows, signals: Array, names: list[str], book: AddressBook) -> Baseline:
-    text = cache(book.text)
+    text, space_text = cache(book.text), cache(book.space)
     conversations = _conversations(windows, text)
     is_polled = any(conversation.silent_after_s for conversation in conversations)
     busy = np.flatnonzero(windows.windows["packets"])
@@ -62,20 +62,20 @@ def fit_baseline(windows: Windows, signals: Array, names: list[str], book: Addre
         quiet_after_s=_patience(_gaps(busy, len(windows))) if is_polled else None,
         hosts=_hosts(windows.rows.keys, text),
         conversations=conversations,
-        operations=_operations(windows, text),
+        operations=_operations(windows, text, space_text),
         signals=[
-            _signal(signal, name, text)
+            _signal(signal, name, text, space_text)
             for signal, name in zip(signals, names, strict=True)
-            if name or np.isfinite(signal["high"])
+            if name or np.isfinite(signal["high"]) or form_of(signal["space"]) >= 0
         ],
     )
 
 
-def _signal(signal: Record, name: str, text: Names) -> Signal:
+def _signal(signal: Record, name: str, text: Names, space_text: Names) -> Signal:
     facts: dict[str, Any] = {"name": name}
     if signal["server"] != NOBODY:
         facts |= {field: int(signal[field]) for field in ("port", "unit", "address")}
-        facts |= {"server": text(signal["server"]), "space": SPACES[signal["space"]]}
+        facts |= {"server": text(signal["server"]), "space": space_text(signal["space"])}
         facts["type"] = TYPES[signal["type"]] if signal["type"] else None
     if np.isfinite(signal["high"]):
         facts |= {"low": float(signal["low"]), "high": float(signal["high"])}
@@ -130,11 +130,11 @@ def _conversations(windows: Windows, text: Names) -> list[Conversation]:
             "it may hold a scan or a flood"
         )
     apps, malformed = {}, set()
-    for *talk, app, outcome in accesses[["client", "server", "port", "app", "outcome"]].tolist():
+    for *talk, app, outcome in accesses[[*CONVERSATION_KEY.split(), "app", "outcome"]].tolist():
         if outcome == MALFORMED:
-            malformed.add((*talk, TCP))
+            malformed.add(tuple(talk))
         else:
-            apps[(*talk, TCP)] = APPS[app]
+            apps[tuple(talk)] = APPS[app]
 
     in_window = Index(same.numbers[cells["key"]], cells["window"])
     by_talk = Index(same.numbers[cells["key"][in_window.first]])
@@ -155,22 +155,23 @@ def _conversations(windows: Windows, text: Names) -> list[Conversation]:
             server=text(server),
             protocol=protocol_name(protocol),
             port="high" if port == ANY_HIGH_PORT else port,
-            app=apps.get((client, server, port, protocol), ""),
+            app=apps.get(talk, ""),
             # Traffic with no rhythm comes in bursts, and the largest is yet to be seen.
             max_packets_per_s=3 * peak + 100
             if is_polled
             else max(10 * peak, UNLEARNED_MAX_PACKETS),
             silent_after_s=_patience(gaps) if is_polled else None,
-            malformed=(client, server, port, protocol) in malformed,
+            malformed=talk in malformed,
         )
     return [found[talk] for talk in sorted(found)]
 
 
-def _operations(windows: Windows, text: Names) -> list[Operation]:
+def _operations(windows: Windows, text: Names, space_text: Names) -> list[Operation]:
     keys, cells = windows.accesses
     index = Index(*fields(keys, f"{OPERATION_KEY} outcome address count"))
     keys, times = keys[index.first], index.sum(np.bincount(cells["key"], minlength=len(keys)))
-    keys, times = keys[keys["outcome"] == REQUEST], times[keys["outcome"] == REQUEST]
+    is_act = (keys["outcome"] == REQUEST) & (keys["action"] != NO_ACTION)
+    keys, times = keys[is_act], times[is_act]
     habit = Index(*fields(keys, "client action function"))
     is_settled = (habit.sum(times == 1) <= UNSETTLED_SHARE * habit.sum(times))[habit.numbers]
     is_settled |= keys["action"] != WRITE
@@ -186,7 +187,7 @@ def _operations(windows: Windows, text: Names) -> list[Operation]:
             unit=unit,
             action=ACTIONS[action],
             function=function,
-            space=SPACES[space],
+            space=space_text(space),
             addresses=format_spans(covered),
             settled=bool(settled),
         )

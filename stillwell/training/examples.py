@@ -8,7 +8,7 @@ from stillwell.core.addresses import FAMILY, IPV4, IPV6
 from stillwell.core.batches import Array, Frames
 from stillwell.core.errors import StillwellError
 from stillwell.core.tables import Index, fields
-from stillwell.core.terms import SECOND_NS, TCP
+from stillwell.core.terms import MODBUS, SECOND_NS, TCP
 from stillwell.detectors.rules_traffic import SCAN_FAN_OUT
 from stillwell.features.conversations import HOUSEKEEPING, NEW, is_upkeep
 from stillwell.features.extractor import Extractor, Features
@@ -18,7 +18,7 @@ from stillwell.features.rows import CLASSES, NORMAL
 from stillwell.features.tally import ROW
 from stillwell.features.windows import Windows
 from stillwell.ingest.clock import DEFAULT_MAX_GAP_S
-from stillwell.lab import everyday
+from stillwell.lab import dialects, everyday
 from stillwell.lab.attacks import INJECTORS, Attack, Scene, inject
 from stillwell.lab.wire import Node
 from stillwell.sensor.pipeline import capture_stages
@@ -65,8 +65,9 @@ class Cast:
         stranger.ip[-2:] = random.integers(1, 255, 2)
         attacker = self._node(random.choice(hosts)) if by_known_host and len(hosts) else stranger
         scene = Scene(attacker, client, server, start_ns, ATTACK_S, random)
+        app = int(talk["app"]) if talk["app"] in dialects.PORTS else MODBUS
         return (
-            scene._replace(port=int(talk["port"]))
+            scene._replace(port=int(talk["port"]), app=app)
             if talk["protocol"] == TCP and talk["port"] > 0
             else scene
         )

@@ -47,7 +47,7 @@ def fit_layout(windows: Windows, window_s: int, survey: Survey, known: Known) ->
 
 def _hosts(windows: Windows) -> list[tuple[int, ...]]:
     accesses, (keys, cells) = windows.accesses.keys, windows.rows
-    accesses = accesses[accesses["outcome"] != MALFORMED]
+    accesses = accesses[accesses["outcome"] < MALFORMED]
     servers = sorted(set(accesses[DEVICE_KEY.split()].tolist()))
     if len(servers) > MAX_SERVERS:
         raise StillwellError(

@@ -7,18 +7,9 @@ import numpy as np
 
 from stillwell.core.batches import Array, Record
 from stillwell.core.errors import StillwellError
+from stillwell.core.spaces import is_bit, is_raw_word
 from stillwell.core.tables import Index, fields
-from stillwell.core.terms import (
-    ANALOGUE,
-    COUNTER,
-    IGNORED,
-    NO_SPACE,
-    SIGNAL_KINDS,
-    SPACE_BITS,
-    STATE,
-    TYPES,
-    UINT16,
-)
+from stillwell.core.terms import ANALOGUE, COUNTER, IGNORED, SIGNAL_KINDS, STATE, TYPES, UINT16
 from stillwell.features.known import SIGNAL, SIGNAL_KEY, column_key, signal_key
 from stillwell.features.layout import TRAITS
 from stillwell.features.signals import Reader, Readings, addressed
@@ -83,6 +74,9 @@ def _registers(windows: Windows, wanted: dict[tuple[int, ...], SignalSetting]) -
         for number, key in enumerate(signals[SIGNAL_KEY.split()].tolist())
         if key in wanted and (kind := wanted[key].type)
     }
+    for number in (number for number in given if not is_raw_word(signals["space"][number])):
+        setting = wanted[signals[SIGNAL_KEY.split()][number].item()]
+        raise StillwellError(f"{setting} has its type on the wire; `type` is for plain words")
     types = guess_types(signals, Reader(signals).of(windows), given) if len(signals) else {}
     signals = signals[list(types)]
     signals["type"] = list(types.values())
@@ -140,14 +134,10 @@ def ranged(survey: Survey, readings: Readings) -> Array:
     for number, (signal, traits) in enumerate(zip(signals, survey.traits, strict=True)):
         seen = np.stack([part[:, number] for part in readings[:4]], axis=1)
         seen = seen[~np.isnan(seen).all(axis=1)]
-        if (
-            len(seen)
-            and SPACE_BITS[signal["space"]] != 1
-            and traits["kind"] not in (COUNTER, IGNORED)
-        ):
+        if len(seen) and not is_bit(signal["space"]) and traits["kind"] not in (COUNTER, IGNORED):
             low, signal["high"] = _range(seen, min(traits["grain"] * traits["tick"], 1))
             is_unsigned = (
-                signal["space"] != NO_SPACE and TYPES[signal["type"]][:4] == TYPES[UINT16][:4]
+                is_raw_word(signal["space"]) and TYPES[signal["type"]][:4] == TYPES[UINT16][:4]
             )
             signal["low"] = max(low, 0) if is_unsigned else low
     return signals

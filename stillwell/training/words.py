@@ -3,8 +3,9 @@
 import numpy as np
 
 from stillwell.core.batches import Array
+from stillwell.core.spaces import is_raw_word, strides
 from stillwell.core.tables import fields
-from stillwell.core.terms import FLOAT32, INT16, INT32, SPACE_BITS, SWAPPED, UINT16, UINT32
+from stillwell.core.terms import FLOAT32, INT16, INT32, SWAPPED, UINT16, UINT32
 from stillwell.features.known import DEVICE_KEY
 from stillwell.features.signals import WORD, Readings
 
@@ -17,10 +18,12 @@ _PLAUSIBLE = (0x3800, 0x4C00)  # high words of floats from 0.00003 to 30 million
 def guess_types(signals: Array, words: Readings, given: dict[int, int]) -> dict[int, int]:
     """The type of each signal, less the second registers of pairs. `signals` are sorted."""
     same = [np.diff(column) == 0 for column in fields(signals, f"{DEVICE_KEY} space")]
-    has_next = np.append(np.all([*same, np.diff(signals["address"]) == 1], axis=0), False)
+    is_next = np.diff(signals["address"]) == strides(signals["space"])[1:]
+    has_next = np.append(np.all([*same, is_next], axis=0), False)
+    is_word = is_raw_word(signals["space"])
     latest = np.where(np.isnan(words.last), words.written, words.last)
     pairs = {}
-    for number in np.flatnonzero(has_next & (np.array(SPACE_BITS)[signals["space"]] > 1)).tolist():
+    for number in np.flatnonzero(has_next & is_word).tolist():
         pair = latest[:, number : number + 2]
         doubt, kind = min(_as_pair(pair), _as_pair(pair[:, ::-1], SWAPPED))
         if kind:
@@ -31,7 +34,8 @@ def guess_types(signals: Array, words: Readings, given: dict[int, int]) -> dict[
         types[number] = pairs[number][1]
         taken |= {number, number + 1}
     for number in set(range(len(signals))) - taken:
-        types[number] = _word_type(np.stack([part[:, number] for part in words[:4]]))
+        seen = np.stack([part[:, number] for part in words[:4]])
+        types[number] = _word_type(seen) if is_word[number] else UINT16
     return dict(sorted(types.items()))
 
 

@@ -1,1 +1,1 @@
-"""Application protocols, one file each."""
+"""Application protocols. `dispatch` lists them, and docs/extending.md says how to add one."""

@@ -1,19 +1,22 @@
 """Modbus/TCP: an MBAP header (transaction, protocol 0, length, unit), a function code, a body."""
 
 from stillwell.core.batches import Array, Record
-from stillwell.core.counters import Count
+from stillwell.core.counters import (
+    EXCEPTIONS,
+    INVALID_LENGTH,
+    REQUESTS,
+    RESPONSES,
+    UNANSWERED,
+    UNPAIRED_MESSAGES,
+)
 from stillwell.core.jit import helper
+from stillwell.core.spaces import COIL, DISCRETE_INPUT, HOLDING_REGISTER, INPUT_REGISTER, NO_SPACE
 from stillwell.core.terms import (
-    COIL,
     CONTROL,
-    DISCRETE_INPUT,
-    HOLDING_REGISTER,
-    INPUT_REGISTER,
     MALFORMED,
     MODBUS,
     NO_ACTION,
     NO_ADDRESS,
-    NO_SPACE,
     OTHER,
     READ,
     REFUSED,
@@ -29,10 +32,12 @@ from stillwell.ingest.exchange import (
     TIMEOUT_NS,
     Output,
     add_value,
+    count,
     emit,
     forget,
     forget_oldest,
     nth_pending,
+    orient,
 )
 from stillwell.ingest.octets import be16, u8
 
@@ -72,8 +77,8 @@ def _action(function: int) -> int:
 
 
 @helper
-def _bytes_for(space: int, count: int) -> int:
-    return (count + 7) // 8 if space in (COIL, DISCRETE_INPUT) else 2 * count
+def _bytes_for(space: int, number: int) -> int:
+    return (number + 7) // 8 if space in (COIL, DISCRETE_INPUT) else 2 * number
 
 
 @helper
@@ -113,7 +118,7 @@ def measure(data: Array, at: int, end: int, is_request: bool, strict: bool) -> i
 
 
 @helper
-def is_unmistakable(data: Array, at: int, length: int, is_request: bool) -> bool:
+def _is_unmistakable(data: Array, at: int, length: int, is_request: bool) -> bool:
     """Whether a whole message proves that a flow on some other port speaks Modbus."""
     function = u8(data, at + 7)
     if _space(function & ~_EXCEPTION) == NO_SPACE:
@@ -124,12 +129,18 @@ def is_unmistakable(data: Array, at: int, length: int, is_request: bool) -> bool
 
 
 @helper
-def reject(packet: Record, flow: Record, out: Output) -> None:
-    """Report bytes that should have started a message."""
-    is_modbus = flow.app == MODBUS
-    out.counters[Count.MODBUS_INVALID_HEADER] += is_modbus
-    out.counters[Count.MODBUS_OTHER_TRAFFIC] += not is_modbus
-    emit(out, packet, MODBUS, 0, NO_ACTION, MALFORMED)
+def recognise(data: Array, at: int, end: int, packet: Record, flow: Record) -> int:
+    """`measure`, for a flow that only its content can identify. It may swap client and server."""
+    length = measure(data, at, end, True, False)
+    if length in (NEED_MORE, INVALID) or at + length > end:
+        return length
+    if _is_unmistakable(data, at, length, packet.to_server == 1):
+        return length
+    has_dialled = packet.to_server and packet.src_port == PORT and at + length == end
+    if not has_dialled and not _is_unmistakable(data, at, length, packet.to_server == 0):
+        return INVALID
+    orient(packet, flow, packet.to_server == 0, PORT)
+    return length
 
 
 @helper
@@ -139,12 +150,12 @@ def decode(
     """Emit the operations of the message at `at`. A short snap length may cut it off at `end`."""
     function, size = u8(data, at + 7), be16(data, at + 4) - 2
     is_request, body = packet.to_server == 1, at + _BODY
-    out.counters[Count.MODBUS_REQUESTS] += is_request
-    out.counters[Count.MODBUS_RESPONSES] += not is_request
+    count(out, MODBUS, REQUESTS, is_request)
+    count(out, MODBUS, RESPONSES, not is_request)
     proper = _body_size(data, body, end, function, is_request)
     is_whole = body + size <= end
     if proper not in (size, _UNKNOWN) and (is_whole or proper != _UNSEEN):
-        out.counters[Count.MODBUS_INVALID_LENGTH] += 1
+        count(out, MODBUS, INVALID_LENGTH)
         emit(out, packet, MODBUS, function, NO_ACTION, MALFORMED).unit = u8(data, at + 6)
     # A device may act on a malformed message, so whatever it does hold is decoded all the same.
     if is_request:
@@ -204,7 +215,7 @@ def _request(
     _target(data, body, end, operation)
 
     if flow.pending == MAX_PENDING:
-        out.counters[Count.MODBUS_UNANSWERED] += 1
+        count(out, MODBUS, UNANSWERED)
         forget_oldest(flow, 1)
     request = nth_pending(flow, requests, flow.pending)
     flow.pending += 1
@@ -261,7 +272,7 @@ def _response(
     operation.unit, operation.space = u8(data, at + 6), _space(function)
     position = _find_request(data, at, end, flow, requests)
     if position < 0:
-        out.counters[Count.MODBUS_UNPAIRED] += 1
+        count(out, MODBUS, UNPAIRED_MESSAGES)
         operation.outcome = UNPAIRED
     else:
         request = nth_pending(flow, requests, position)
@@ -270,14 +281,14 @@ def _response(
         # Where only order pairs them, requests that were passed over must not claim a later answer.
         is_reused = nth_pending(flow, requests, 0).transaction == request.transaction
         if is_reused or be16(data, at) != request.transaction:
-            out.counters[Count.MODBUS_UNANSWERED] += position
+            count(out, MODBUS, UNANSWERED, position)
             forget_oldest(flow, position + 1)
         else:
             forget(flow, requests, position)
         flow.lossy = False
 
     if u8(data, at + 7) & _EXCEPTION:
-        out.counters[Count.MODBUS_EXCEPTIONS] += 1
+        count(out, MODBUS, EXCEPTIONS)
         operation.outcome = REFUSED
         operation.code = u8(data, body) if body < end else 0
     elif operation.action == WRITE:

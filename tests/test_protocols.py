@@ -1,0 +1,242 @@
+"""DNP3, EtherNet/IP and S7 from the wire to the incident."""
+
+import json
+import shutil
+import struct
+from pathlib import Path
+
+import numpy as np
+import pytest
+from conftest import made_once
+from support import (
+    DATA,
+    PACKETS_PER_S,
+    T0,
+    Talk,
+    alerts,
+    decode,
+    frames_of,
+    needs_data,
+    plant,
+    save,
+    scene,
+    signatures,
+    told,
+)
+from test_fuzz import mutated
+
+from stillwell.cli.main import run
+from stillwell.core.batches import Frames
+from stillwell.core.model import Model
+from stillwell.core.terms import APPS, DNP3, ENIP, MALFORMED, S7COMM, SECOND_NS, WRITE
+from stillwell.features.signals import Reader
+from stillwell.features.windows import Windower, Windows
+from stillwell.ingest.decoder import Decoder
+from stillwell.ingest.files import Captures
+from stillwell.lab import attacks, dialects, dnp3, enip, modbus, s7comm
+from stillwell.lab.plant import HMI, Plant
+from stillwell.lab.sabotage import Sabotage
+from stillwell.lab.wire import Payloads, octets
+from stillwell.sensor.inventory import Inventory
+from stillwell.training.survey import survey_signals
+
+ONE = np.ones(1, int)
+each_app = pytest.mark.parametrize("app", [DNP3, ENIP, S7COMM], ids=APPS.__getitem__)
+
+
+def raw(payloads):
+    return payloads.octets[0, : int(np.max(payloads.lengths))].tobytes()
+
+
+def of_dnp3(application, is_request=True, transport="c0"):
+    return raw(dnp3.frames(is_request, 1, octets(transport + application)[None]))
+
+
+def of_cip(message, is_request=True):
+    return raw(enip.messages(ONE, is_request, octets(message)))
+
+
+def of_s7(parameters):
+    return raw(s7comm.messages(ONE, True, octets(parameters)))
+
+
+OPEN_FILE = struct.pack("<HH6xH8xHHH", 26, 9, 0o666, 2, 1024, 1) + b"logic.bin"
+STOP_AND_DOWNLOAD = {
+    DNP3: {
+        "DNP3 cold restart": of_dnp3("c0 0d"),
+        "DNP3 open file: file 'logic.bin'": of_dnp3("c0 19 4603 5b 01 2300" + OPEN_FILE.hex()),
+    },
+    ENIP: {
+        "CIP stop": of_cip("07 02 208e 2401"),
+        "CIP download to file": of_cip("4c 02 2037 24c8 00100000 0100 0100 00"),
+    },
+    S7COMM: {
+        "S7 stop": of_s7("29 0000000000 09" + b"P_PROGRAM".hex()),
+        "S7 download: block 'OB1'": of_s7("1a 00 0100 00000000 09" + b"_0800001P".hex()),
+    },
+}
+
+
+@pytest.fixture
+def folder(tmp_path_factory, app):
+    def make(folder):
+        return save(folder / "clean.pcap", Plant(1, PACKETS_PER_S, app=app).run(900 + app))
+
+    return made_once(tmp_path_factory, APPS[app], make)
+
+
+def trusted(app, at_s):
+    return scene(at_s, attacker=HMI)._replace(app=app, port=dialects.PORTS[app])
+
+
+def command(app, at_s, message):
+    where, request = trusted(app, at_s), Payloads.of(1, np.frombuffer(message, np.uint8))
+    when, exchange = np.array([where.start_ns]), (request, Payloads.zeros(0))
+    frames = modbus.session(HMI, where.server, when, exchange, where.random, where.port)
+    return attacks.Attack(Frames.merge(frames))
+
+
+def commanded(app):
+    stop, download = STOP_AND_DOWNLOAD[app].values()
+    injected = [attacks.one_write(trusted(app, 40), 5, 20, 0)]
+    injected += [command(app, 50, stop), command(app, 60, download)]
+    return list(attacks.inject([plant(app=app)], injected))
+
+
+@each_app
+def test_commands_from_the_trusted_client_are_grave_and_say_what_was_done(folder, app):
+    write, stop, download = found = alerts(Model.load(folder), commanded(app))
+    assert {(one["alert"]["severity"], one["app_proto"]) for one in found} == {(1, APPS[app])}
+    place = {DNP3: "binary output 20", ENIP: "tag 'States' element 20", S7COMM: "M2 bit 4"}[app]
+    assert told(write, "observed").startswith(f"192.0.2.20 set {place} of 192.0.2.18")
+    for alert, deed in zip((stop, download), STOP_AND_DOWNLOAD[app], strict=True):
+        assert f"({deed}" in told(alert, "observed")
+    assert [told(one, "mitre_technique_id") for one in found] == ["T1692.001", "T0816", "T0843"]
+
+
+@each_app
+def test_a_forged_value_is_caught_by_a_model(folder, app):
+    forgery = Sabotage("forged value", "Tank_7", 60, 10, 300)
+    (alert,) = alerts(Model.load(folder), [plant(app=app, sabotage=[forgery])])
+    assert alert["alert"]["category"] == "Process anomaly"
+    assert "rules" not in alert["alert"]["metadata"]["detectors"]
+    assert "of 192.0.2.102" in told(alert, "signal")
+
+
+@each_app
+def test_accept_report_and_explain_work_unchanged(folder, app, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(folder, "model")
+    save(Path("in.pcap"), commanded(app))
+
+    def cli(line):
+        capsys.readouterr()
+        assert run([*line.split(), "-m", "model"]) == 0
+        return capsys.readouterr().out
+
+    before = list(map(json.loads, cli("detect in.pcap").splitlines()))
+    if shutil.which("tshark"):
+        layer = {DNP3: "DNP3", ENIP: "CIP", S7COMM: "S7COMM"}[app]
+        assert f"\n  {layer}\n" in cli(f"explain {told(before[1], 'incident')}")
+    cli("report in.pcap -o report.html")
+    assert f"{APPS[app]} server" in Path("report.html").read_text()
+    cli(f"accept {told(before[2], 'incident')}")
+    assert signatures(map(json.loads, cli("detect in.pcap").splitlines())) == signatures(before[:2])
+
+
+@each_app
+@pytest.mark.parametrize("port", [None, 9999])
+def test_a_write_is_found_on_any_port_and_for_any_split_in_any_order(app, port):
+    message = raw(dialects.writes(app, ONE, 1, 6, 7, 42)[0])
+    for cut in range(1, len(message)):
+        for is_swapped in (False, True):
+            talk = Talk(port or dialects.PORTS[app]).send(0, message[:cut]).send(0, message[cut:])
+            if is_swapped:
+                talk.packets[-2:] = talk.packets[:-3:-1]
+            assert talk.decode().column("app", "action", "values") == [(app, WRITE, [42])], cut
+
+
+@each_app
+def test_a_malformed_message_is_counted_and_hides_nothing(app):
+    message = raw(dialects.writes(app, ONE, 1, 6, 7, 42)[0])
+    decoded = Talk(dialects.PORTS[app]).send(0, message).send(0, b"\xff" * 9 + message).decode()
+    assert decoded.column("outcome").count(MALFORMED) == 1
+    assert decoded.column("values").count([42]) == 2
+    assert decoded.counts["cip" if app == ENIP else APPS[app]]["invalid_header"] == 1
+
+
+def test_a_dnp3_command_is_joined_across_frames():
+    first, second = (
+        of_dnp3("c0 05 2901 28 01", transport="47"),
+        of_dnp3("00 0700 2a000000 00", transport="88"),
+    )
+    assert Talk(20000).send(0, first).send(0, second).decode().column("address", "values") == [
+        (7, [42])
+    ]
+
+
+def test_an_outstation_that_dials_its_master_is_still_the_server():
+    decoded = Talk(20000).send(0, of_dnp3("f0 82 0000 2002 17 01 03 01 2a00", False)).decode()
+    assert decoded.column("address", "values")[0] == (3, [42])
+    assert decoded.packets[-1][["to_server", "port"]].tolist() == (0, 20000)
+
+
+def test_a_point_reported_by_exception_keeps_its_value():
+    talk = Talk(20000, handshake=False)
+    for objects in ("1e02 00 00 01 010500 010900", "", "2002 17 01 01 01 0b00", ""):
+        talk.send(0, of_dnp3("c0 01 3c02 06")).send(1, of_dnp3(f"c0 81 0000 {objects}", False))
+    decoder = Decoder()
+    traffic = decoder.run([frames_of(talk.packets, SECOND_NS // 2)])
+    windows = Windows.join(list(Windower(decoder.counters).run(traffic)))
+    readings = Reader(survey_signals(windows).signals).of(windows)
+    assert readings.last.tolist() == [[5, 9], [5, 9], [5, 11], [5, 11]]
+
+
+def test_a_write_inside_a_multiple_service_packet_is_decoded_with_its_tag():
+    read, write = "4c 04 9105 4c6576656c00 0100", "4d 04 9105 5370656564 00 ca00 0100 00002842"
+    decoded = Talk(44818).send(0, of_cip(f"0a 02 2002 2401 0200 0600 1200 {read} {write}")).decode()
+    assert list(map(decoded.book.space, decoded.column("space"))) == ["tag 'Level'", "tag 'Speed'"]
+    assert decoded.column("action", "values")[1] == (WRITE, [42])
+
+
+@needs_data
+@pytest.mark.parametrize(
+    ("capture", "name"),
+    [
+        ("opcua/icsnpp_python_opcua-client-server_minimal.pcap", "opc ua"),
+        ("iec104/iti_090813_diverse.pcap", "iec 104"),
+        ("bacnet/iti_bacnet_test.pcap", "bacnet"),
+        ("s7comm/icsnpp_s7comm_plus.pcap", "s7comm-plus"),
+    ],
+)
+def test_undecoded_protocols_are_named(capture, name):
+    report = Inventory.of(Captures([DATA / "protocols" / capture]).read(), 60).report()
+    assert name in {talk["app"] for talk in report["conversations"]}
+
+
+@each_app
+def test_mutated_messages_read_nothing_out_of_bounds(app):
+    """Each lies in an array of its own. DNP3's are given a right CRC, or none would be read."""
+    random, talk = np.random.default_rng(app), Talk(dialects.PORTS[app], handshake=False)
+    exchanges = [dialects.reads(app, ONE, 1, n, 7, np.ones((1, 3), int)) for n in (1, 3)]
+    exchanges += [dialects.writes(app, ONE, 1, n, 7, 1) for n in (5, 6)]
+    seeds = [raw(part) for pair in exchanges for part in pair] + [*STOP_AND_DOWNLOAD[app].values()]
+    head = np.frombuffer(bytes(talk.segment(0, b"")), np.uint8)
+
+    def mutants(seq=0):
+        for number in range(20_000):
+            body = np.frombuffer(seeds[number % len(seeds)], np.uint8)
+            if app == DNP3:
+                inner = np.delete(body[10:-2], np.flatnonzero(np.arange(len(body) - 12) % 18 > 15))
+                inner = mutated(inner, random, 0.1)[: random.integers(1, 2 * len(inner))]
+                body = dnp3.frames(True, 1, inner[None]).octets[0]
+            else:
+                body = np.concatenate([body[:4], mutated(body[4:], random, 0.05)])
+            frame = np.concatenate([head, body])
+            frame[16:18], frame[38:42] = list((40 + len(body)).to_bytes(2)), list(seq.to_bytes(4))
+            seq += len(body)
+            yield Frames.of([(T0 + 1000 * number, frame.tobytes())])
+
+    counts = decode(mutants()).counts["cip" if app == ENIP else APPS[app]]
+    assert counts["requests"] > 5000
+    assert counts["invalid_length"] > 500
