@@ -4,6 +4,7 @@ import re
 import shutil
 import struct
 from collections import defaultdict
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -173,7 +174,7 @@ def test_any_split_of_the_streams_gives_the_same_operations(path):
             pieces.append((ts_ns, frame))
             continue
         cuts = np.unique([0, packet["size"], *random.integers(packet["size"], size=4)]).tolist()
-        for first, last in zip(cuts, cuts[1:], strict=False):
+        for first, last in pairwise(cuts):
             piece = bytearray(frame[:head] + frame[head + first : head + last])
             piece[16:18] = (len(piece) - 14).to_bytes(2)
             piece[38:42] = ((int(packet["seq"]) + first) % 2**32).to_bytes(4)

@@ -74,3 +74,8 @@ def helper(function: Function) -> Function:
     # register_jitable leaves a plain function behind, so Python can call it too.
     compile_inline = numba.extending.register_jitable(forceinline=True, **_OPTIONS)
     return cast(Function, compile_inline(function))
+
+
+def section(function: Function) -> Function:
+    """A helper with much beneath it, which each further level of helpers would compile again."""
+    return cast(Function, numba.njit(inline="always", **_OPTIONS)(function))

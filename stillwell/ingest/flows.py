@@ -6,7 +6,7 @@ import numpy as np
 
 from stillwell.core.batches import BODILESS, DECODED, Array, Record, record
 from stillwell.core.counters import REQUESTS, RESPONSES
-from stillwell.core.jit import helper, kernel
+from stillwell.core.jit import helper, kernel, section
 from stillwell.core.tables import Cache, Table, claim, find, mix
 from stillwell.core.terms import (
     ACK,
@@ -153,7 +153,7 @@ def _follow_udp(
     packet.port, packet.is_cut = _service_port(packet, flow), packet.captured < packet.size
 
 
-@helper
+@section
 def _follow_tcp(data: Array, packet: Record, state: Flows, services: Services, out: Output) -> None:
     slot, is_new, direction = _claim(packet, state)
     flow, sides = state.flows[slot], state.sides[slot]

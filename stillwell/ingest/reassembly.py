@@ -11,7 +11,7 @@ import numpy as np
 
 from stillwell.core.batches import Array, Record, record
 from stillwell.core.counters import Count
-from stillwell.core.jit import helper, kernel
+from stillwell.core.jit import helper, kernel, section
 from stillwell.core.tables import Cache, claim, mix
 from stillwell.ingest.exchange import Output
 from stillwell.ingest.messages import AHEAD, CUT, DECODED_HERE, HAVE, HELD, cut
@@ -51,7 +51,7 @@ def start_at(side: Record, seq: int, hunting: bool) -> None:
     side.next, side.held, side.started, side.hunting = seq & _SEQ_MASK, 0, True, hunting
 
 
-@helper
+@section
 def receive(
     data: Array,
     packet: Record,

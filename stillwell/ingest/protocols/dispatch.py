@@ -1,7 +1,7 @@
 """Every decoded protocol, behind one set of questions. Modbus is inlined, as the commonest."""
 
 from stillwell.core.batches import Array, Record
-from stillwell.core.jit import helper, kernel
+from stillwell.core.jit import helper, kernel, section
 from stillwell.core.terms import DNP3, ENIP, LAST_DECODED, MODBUS, NO_APP, S7COMM
 from stillwell.ingest.exchange import INVALID, NEED_MORE, Output
 from stillwell.ingest.protocols import dnp3_link, enip, modbus, s7comm
@@ -72,7 +72,7 @@ def stands_alone(app: int, data: Array, at: int, end: int) -> bool:
     return app != S7COMM or s7comm.stands_alone(data, at)
 
 
-@helper
+@section
 def decode(
     app: int,
     data: Array,
