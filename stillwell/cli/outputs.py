@@ -7,7 +7,9 @@ from stillwell.core.errors import StillwellError
 from stillwell.ingest.files import is_capture
 
 
-def check_outputs(outputs: Sequence[Path], model: Path, tables: Sequence[Path] = ()) -> None:
+def check_outputs(
+    outputs: Sequence[Path], model: Path, tables: Sequence[Path] = (), appends: bool = False
+) -> None:
     if len({path.resolve() for path in outputs}) < len(outputs):
         raise StillwellError("two outputs cannot go to the same place")
     for path in outputs:
@@ -15,7 +17,7 @@ def check_outputs(outputs: Sequence[Path], model: Path, tables: Sequence[Path] =
             raise StillwellError(f"{path} is a capture; choose another name for the output")
         if path.is_file() and any(map(path.samefile, tables)):
             raise StillwellError(f"{path} is an input; choose another name for the output")
-        if path.is_file() and _is_live_log(path):
+        if not appends and path.is_file() and _is_live_log(path):
             raise StillwellError(f"{path} is a sensor's log; choose another name for the output")
         if path.resolve().parent == model.resolve():
             raise StillwellError(f"{path} is inside the model; choose another place for the output")

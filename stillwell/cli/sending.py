@@ -22,7 +22,9 @@ def listed_outputs(settings: Settings) -> list[Output]:
     if not settings.outputs:
         return []
     paths = [entry["path"] for entry in settings.outputs if entry["type"] == "eve"]
-    check_outputs(paths + list(filter(None, [settings.output])), settings.model_folder)
+    check_outputs(
+        paths + list(filter(None, [settings.output])), settings.model_folder, appends=True
+    )
     return [open_output(entry, settings.make_state_folder()) for entry in settings.outputs]
 
 
@@ -35,7 +37,7 @@ def watch_outputs(settings: Settings) -> list[Output]:
 
         outputs.append(Topic(Cluster(kafka), kafka.alerts_topic))
     if settings.output and settings.output != STDIN:
-        check_outputs([settings.output], settings.model_folder)
+        check_outputs([settings.output], settings.model_folder, appends=True)
         outputs.append(EveFile(EveFile.Options(path=settings.output)))
     return outputs
 
