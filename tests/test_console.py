@@ -105,6 +105,19 @@ def test_past_its_limits_the_store_drops_the_least_first(cli, monkeypatch, tmp_p
     assert len(list((tmp_path / "small" / "evidence").iterdir())) == 5
 
 
+def test_evidence_that_cannot_be_written_is_reported_and_its_incident_kept(cli, tmp_path):
+    record = json.loads(cli("detect attack.pcap").out.splitlines()[0])
+    with closing(Store(tmp_path / "odd", evidence_mb=1)) as odd:
+        (tmp_path / "odd" / "evidence").rmdir()
+        odd.send(
+            [{"sensor": "s", "incident": "1", "opened_s": 1, "record": record, "evidence": b"x"}]
+        )
+        with pytest.raises(FileNotFoundError):
+            odd.tend()
+    with closing(Archive(tmp_path / "odd")) as archive:
+        assert len(list(archive.incidents(Query()))) == 1
+
+
 def test_a_store_that_cannot_be_used_costs_only_itself(cli):
     alerts = cli("detect attack.pcap").out
     with closing(sqlite3.connect(REPLAYS / "incidents.db")) as database:

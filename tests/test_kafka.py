@@ -162,6 +162,17 @@ def test_kill_9_loses_no_alert_and_repeats_keep_their_ids(site, attacked, expect
     assert "afresh" not in watch.said
 
 
+def test_a_sensor_that_died_is_missed_by_the_next_worker_too(site, attacked):
+    with site.publisher("north") as publisher:
+        send(publisher, cut(attacked, 10)[:1])
+    with site.watch("first") as watch:
+        watch.until(site.committed)
+        watch.stop()
+    with site.watch("second", more="metrics: off\nincident_quiet_s: 5") as watch:
+        watch.until("north has sent nothing")
+    assert [record["host"] for record in alerts_in("second")] == ["north"]
+
+
 def test_nothing_is_committed_until_its_alerts_are_out(site, attacked):
     site.publish(attacked)
     Path("full").symlink_to("/dev/full")

@@ -135,6 +135,14 @@ def test_a_spool_is_bounded(model, attacked):
     assert next(Path().glob("syslog-*.db")).stat().st_size < 110_000
 
 
+def test_a_damaged_spool_is_set_aside():
+    options = {"type": "syslog", "host": "127.0.0.1", "port": rig.free_port()}
+    output(**options).close()
+    next(Path().glob("syslog-*.db")).write_text("no database" * 100)
+    output(**options).close()
+    assert sorted(path.suffix for path in Path().glob("syslog-*")) == [".damaged", ".db"]
+
+
 def test_eve_files_rotate_and_only_the_oldest_goes():
     eve = output(type="eve", path="eve", rotate_mb=25 / 2**20, keep=2)
     for number in range(10):

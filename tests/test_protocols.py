@@ -9,8 +9,10 @@ import numpy as np
 import pytest
 from conftest import made_once
 from support import (
+    CLIENT,
     DATA,
     PACKETS_PER_S,
+    SERVER,
     T0,
     Talk,
     alerts,
@@ -26,18 +28,21 @@ from support import (
 from test_fuzz import mutated
 
 from stillwell.cli.main import run
+from stillwell.core.addresses import AddressBook
 from stillwell.core.batches import Frames
 from stillwell.core.model import Model
-from stillwell.core.terms import APPS, DNP3, ENIP, MALFORMED, S7COMM, SECOND_NS, WRITE
+from stillwell.core.terms import APPS, CONTROL, DNP3, ENIP, MALFORMED, S7COMM, SECOND_NS, WRITE
 from stillwell.features.signals import Reader
 from stillwell.features.windows import Windower, Windows
 from stillwell.ingest.decoder import Decoder
 from stillwell.ingest.files import Captures
+from stillwell.ingest.protocols.s7comm import DEEDS
 from stillwell.lab import attacks, dialects, dnp3, enip, modbus, s7comm
 from stillwell.lab.plant import HMI, Plant
 from stillwell.lab.sabotage import Sabotage
 from stillwell.lab.wire import Payloads, octets
 from stillwell.sensor.inventory import Inventory
+from stillwell.training.baseline import fit_baseline
 from stillwell.training.survey import survey_signals
 
 ONE = np.ones(1, int)
@@ -175,19 +180,59 @@ def test_a_dnp3_command_is_joined_across_frames():
     ]
 
 
-def test_an_outstation_that_dials_its_master_is_still_the_server():
-    decoded = Talk(20000).send(0, of_dnp3("f0 82 0000 2002 17 01 03 01 2a00", False)).decode()
+@pytest.mark.parametrize("app", [DNP3])
+def test_a_master_that_starts_up_is_no_alert_and_hides_no_write(folder, app):
+    clock, model = "c1 02 3201 07 01 000000000000", Model.load(folder)
+    start = b"".join(map(of_dnp3, ("c0 02 5001 00 07 07 00", "c0 18", clock, "c2 14 3c02 06")))
+    hiding = of_dnp3(f"{clock} 00f5 00 0000 0103414243")
+    injected = [command(app, 40, start), command(app, 100, hiding)]
+    (alert,) = alerts(model, attacks.inject([plant(app=app)], injected))
+    assert (alert["timestamp"][14:19], alert["alert"]["severity"]) == ("01:40", 1)
+
+
+def test_an_s7_stop_is_found_after_a_fragment_whose_end_was_lost():
+    stop, _ = STOP_AND_DOWNLOAD[S7COMM].values()
+    talk = (
+        Talk(102).send(0, bytes.fromhex("0300000b 02f000 32010000")).send(0, bytes(20), lost=True)
+    )
+    assert CONTROL in talk.send(0, stop).decode().column("action")
+
+
+@needs_data
+def test_a_real_s7_download_names_its_block():
+    decoded = decode(Captures([DATA / "protocols/s7comm/gymgit_step7_s300_download.pcapng"]).read())
+    done = {(DEEDS.get(f), decoded.book.space(at)) for f, at in decoded.column("function", "space")}
+    assert {("download", "block 'DB1'"), ("activate block", "block 'DB1'")} <= done
+
+
+@pytest.mark.parametrize("port", [20000, 20001])
+def test_an_outstation_that_dials_its_master_is_still_the_server(port):
+    decoded = Talk(port).send(0, of_dnp3("f0 82 0000 2002 17 01 03 01 2a00", False)).decode()
     assert decoded.column("address", "values")[0] == (3, [42])
-    assert decoded.packets[-1][["to_server", "port"]].tolist() == (0, 20000)
+    assert decoded.packets[-1][["to_server", "port"]].tolist() == (0, port)
+
+
+def test_an_outstation_that_was_learned_on_one_connection_may_dial_again():
+    talk = Talk(20000, handshake=False).send(1, of_dnp3("c0 01 3c02 06"))
+    windows = windows_of(talk.send(0, of_dnp3("c0 81 0000", False)))
+    talks = fit_baseline(windows, [], [], AddressBook()).conversations
+    assert {(one.client, one.port, one.app) for one in talks} == {
+        (SERVER, 20000, "dnp3"),
+        (CLIENT, 20000, ""),
+    }
+
+
+def windows_of(talk):
+    decoder = Decoder()
+    traffic = decoder.run([frames_of(talk.packets, SECOND_NS // 2)])
+    return Windows.join(list(Windower(decoder.counters).run(traffic)))
 
 
 def test_a_point_reported_by_exception_keeps_its_value():
     talk = Talk(20000, handshake=False)
     for objects in ("1e02 00 00 01 010500 010900", "", "2002 17 01 01 01 0b00", ""):
         talk.send(0, of_dnp3("c0 01 3c02 06")).send(1, of_dnp3(f"c0 81 0000 {objects}", False))
-    decoder = Decoder()
-    traffic = decoder.run([frames_of(talk.packets, SECOND_NS // 2)])
-    windows = Windows.join(list(Windower(decoder.counters).run(traffic)))
+    windows = windows_of(talk)
     readings = Reader(survey_signals(windows).signals).of(windows)
     assert readings.last.tolist() == [[5, 9], [5, 9], [5, 11], [5, 11]]
 

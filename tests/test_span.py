@@ -105,10 +105,12 @@ def test_the_halves_of_a_tap_are_one_conversation_and_a_filter_applies(wires):
 
 
 def test_without_root_a_link_that_goes_down_or_away_is_picked_up_again(wires):
+    Path("model.state").mkdir()  # as a replay leaves it
     with wires.watch("-i", "in1", env=os.environ | {"SUDO_UID": "0"}) as watch:
         watch.until("Watching in0 and in1 as nobody")
         status = Path(f"/proc/{watch.process.pid}/status").read_text()
         assert "Uid:\t65534\t65534\t65534" in status
+        assert Path("model.state/live/evidence").owner() == "nobody"
         assert "CapPrm:\t0000000000002000" in status
         ip(wires.inside, "link set in0 down")
         watch.until("Source lost: in0 is down")

@@ -24,11 +24,12 @@ TIMEOUT_NS = SECOND_NS // 4  # a client that waits this long to ask again has gi
 # Open requests are a ring: `pending` of them from `oldest`. `lossy` says that a response may have
 # been lost since the last pairing.
 # `tag` tells it from all other flows. `port` names its service, if its server has dialled out.
+# `listening` is the port that its handshake went to, if that was seen.
 # `subject` and `unfinished` are for its protocol's own use.
 FLOW = record(
     i8="client tag subject",
     i4="client_port rejected oldest pending",
-    u2="port",
+    u2="port listening",
     u1="app expected lossy unfinished",
 )
 PENDING = record(i8="ts_ns", i4="transaction address count", u2="unit function")
@@ -90,7 +91,7 @@ def orient(packet: Record, flow: Record, to_server: bool, usual_port: int) -> No
         packet.to_server = to_server
         flow.client = packet.src if to_server else packet.dst
         flow.client_port = packet.src_port if to_server else packet.dst_port
-        flow.port = usual_port * (flow.client_port == usual_port)
+        flow.port = flow.client_port * (flow.client_port in (usual_port, np.int64(flow.listening)))
 
 
 @helper

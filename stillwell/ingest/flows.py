@@ -102,6 +102,7 @@ def _open(flow: Record, sides: Array, packet: Record, to_server: bool, services:
     known = find(services.table, (server, np.int64(packet.protocol), np.int64(port)))
     flow.expected = (services.apps[known] if known >= 0 else NO_APP) or app_on_port(port)
     flow.subject = flow.port = flow.unfinished = 0
+    flow.listening = port * (packet.protocol == TCP and packet.flags & SYN != 0)
     flow.app = flow.rejected = flow.oldest = flow.pending = flow.lossy = 0
     for direction in range(2):
         sides[direction].started = sides[direction].lost = 0

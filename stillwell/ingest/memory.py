@@ -59,6 +59,12 @@ def recall(memory: Memory, tag: int) -> int:
 
 
 @helper
+def copy_place(source: Record, target: Record) -> None:
+    """Between an operation and an item."""
+    target.space, target.address, target.count = source.space, source.address, source.count
+
+
+@helper
 def fragment_slot(memory: Memory, tag: int, ts_ns: int) -> int:
     slot, is_new = claim(memory.fragment_cache, tag, ts_ns)
     if is_new:

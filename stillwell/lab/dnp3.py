@@ -4,7 +4,7 @@ import numpy as np
 
 from stillwell.core.batches import Array
 from stillwell.ingest.protocols.dnp3_link import BLOCK, CRC_TABLE
-from stillwell.lab.wire import Exchange, Numbers, Payloads, little, octets, side_by_side
+from stillwell.lab.wire import Exchange, Numbers, Payloads, in_rows, little, octets, side_by_side
 
 MASTER = 1000
 _READ, _DIRECT_OPERATE, _RESPONSE = octets("01"), octets("05"), octets("81 0000")
@@ -38,7 +38,7 @@ def reads(ids: Array, unit: int, is_bit: bool, address: Numbers, values: Array) 
     points = little(1 + (values << 7), 1) if is_bit else little(1 + (values << 8), 5)
     return (
         _messages(ids, True, unit, _READ, *header),
-        _messages(ids, False, unit, _RESPONSE, *header, np.hstack(points.swapaxes(0, 1))),
+        _messages(ids, False, unit, _RESPONSE, *header, in_rows(points)),
     )
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from stillwell.core.batches import Array
-from stillwell.lab.wire import Exchange, Numbers, Payloads, little, octets, side_by_side
+from stillwell.lab.wire import Exchange, Numbers, Payloads, in_rows, little, octets, side_by_side
 
 _BOOL, _DINT = octets("c100"), octets("c400")
 
@@ -22,7 +22,7 @@ def _path(is_bit: bool, address: Numbers) -> tuple[Array, ...]:
 
 
 def reads(ids: Array, unit: int, is_bit: bool, address: Numbers, values: Array) -> Exchange:
-    elements = np.hstack(little(values, 1 if is_bit else 4).swapaxes(0, 1))
+    elements = in_rows(little(values, 1 if is_bit else 4))
     return (
         messages(ids, True, octets("4c"), *_path(is_bit, address), little(values.shape[1], 2)),
         messages(ids, False, octets("cc000000"), _BOOL if is_bit else _DINT, elements),

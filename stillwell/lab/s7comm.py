@@ -3,7 +3,7 @@
 import numpy as np
 
 from stillwell.core.batches import Array
-from stillwell.lab.wire import Exchange, Numbers, Payloads, big, octets, side_by_side
+from stillwell.lab.wire import Exchange, Numbers, Payloads, big, in_rows, octets, side_by_side
 
 _NO_DATA = octets("")
 
@@ -26,7 +26,7 @@ def _item(rows: int, function: str, is_bit: bool, address: Numbers, count: int) 
 
 
 def _data(status: str, is_bit: bool, values: Array) -> Array:
-    content = np.hstack(big(values, 1 if is_bit else 2).swapaxes(0, 1))
+    content = in_rows(big(values, 1 if is_bit else 2))
     size = big(values.shape[1] * (1 if is_bit else 16), 2)
     return side_by_side(len(values), octets(status + ("03" if is_bit else "04")), size, content)
 

@@ -53,6 +53,11 @@ def little(values: Numbers, size: int) -> Array:
     return big(values, size)[..., ::-1]
 
 
+def in_rows(spelled: Array) -> Array:
+    """`[row, value, byte]` as `[row, byte]`."""
+    return spelled.reshape(len(spelled), spelled.shape[1] * spelled.shape[2])
+
+
 def octets(hexadecimal: str) -> Array:
     return np.frombuffer(bytes.fromhex(hexadecimal), np.uint8)
 

@@ -29,6 +29,7 @@ from stillwell.core.terms import (
     NO_ACTION,
     NO_ADDRESS,
     REQUEST,
+    TCP,
     TYPES,
     WRITE,
     protocol_name,
@@ -163,6 +164,12 @@ def _conversations(windows: Windows, text: Names) -> list[Conversation]:
             silent_after_s=_patience(gaps) if is_polled else None,
             malformed=talk in malformed,
         )
+    # A remote unit that dials its master will dial again, though no handshake may have been seen.
+    dialled = np.unique(cells["key"][cells["client_port"] == keys["port"][cells["key"]]])
+    dialled = identity[dialled[keys["protocol"][dialled] == TCP]]
+    for client, server, _, port in apps.keys() & map(tuple, dialled.tolist()):
+        dialling = Conversation(client=text(server), server=text(client), protocol="tcp", port=port)
+        found.setdefault((server, client, TCP, port), dialling)
     return [found[talk] for talk in sorted(found)]
 
 

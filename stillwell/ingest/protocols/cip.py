@@ -23,9 +23,9 @@ from stillwell.core.terms import (
 )
 from stillwell.ingest import octets
 from stillwell.ingest.exchange import TIMEOUT_NS, Output, add_value, count, emit, malformed
-from stillwell.ingest.memory import MAX_NESTING, recall, remember
+from stillwell.ingest.memory import MAX_NESTING, copy_place, recall, remember
 from stillwell.ingest.octets import le16, le32, le_n, little, u8
-from stillwell.ingest.protocols.cip_paths import SYMBOL_CLASS, locate
+from stillwell.ingest.protocols.cip_paths import KEY, SYMBOL_CLASS, locate
 
 REPLY = 0x80
 MULTIPLE, GET_ONE, SET_ONE = 0x0A, 0x0E, 0x10
@@ -120,9 +120,10 @@ def decode(
 @helper
 def _is_sent_on(data: Array, at: int, body: int, end: int) -> bool:
     """An Unconnected Send to the connection manager, whose class may take 8 or 16 bits."""
-    if u8(data, at) != _SEND_ON or at + 6 > body or body + 4 > end:
+    path = at + 2 + 10 * (at + 2 < body and u8(data, at + 2) == KEY)
+    if u8(data, at) != _SEND_ON or path + 4 > body or body + 4 > end:
         return False
-    return le16(data, at + 2) == _MANAGER << 8 | 0x20 or le32(data, at + 2) == _MANAGER << 16 | 0x21
+    return le16(data, path) == _MANAGER << 8 | 0x20 or le32(data, path) == _MANAGER << 16 | 0x21
 
 
 @helper
@@ -190,19 +191,12 @@ def _request(
         )
         first = body + (8 if function == WRITE_PART else 4)
         if first <= end:
-            _elements(
-                data,
-                body,
-                first,
-                end,
-                le32(data, body + 4) if function == WRITE_PART else 0,
-                operation,
-                out,
-            )
+            skipped = le32(data, body + 4) if function == WRITE_PART else 0
+            _elements(data, body, first, end, skipped, operation, out)
     elif function == SET_ONE:
         _attribute(data, body, end, operation, out)
     item = remember(out.memory, tag, packet.ts_ns, TIMEOUT_NS)
-    item.space, item.address, item.count = space, operation.address, operation.count
+    copy_place(operation, item)
     item.function, item.action, item.kind = function, action, min(offset, 1 << 29)
 
 
@@ -212,9 +206,8 @@ def _reply(
 ) -> None:
     memory, service, status = out.memory, u8(data, at) & ~REPLY, u8(data, at + 2)
     if service in _OPENS and not status and body + 8 <= end:
-        remember(memory, connection_tag(flow, le32(data, body + 4)), packet.ts_ns, 0).space = le32(
-            data, body
-        )
+        replies = connection_tag(flow, le32(data, body + 4))
+        remember(memory, replies, packet.ts_ns, 0).space = le32(data, body)
     slot = recall(memory, tag)
     item = memory.asked[max(slot, 0)]
     is_refused = status != 0 and status != _IS_PARTIAL
@@ -225,7 +218,7 @@ def _reply(
         operation = emit(out, packet, ENIP, service, min(_ACTIONS[service], OTHER), UNPAIRED)
     else:
         operation = emit(out, packet, ENIP, item.function, item.action, RESPONSE)
-        operation.space, operation.address, operation.count = item.space, item.address, item.count
+        copy_place(item, operation)
         operation.latency_ns = packet.ts_ns - item.ts_ns
         if not is_refused and item.function in (READ_TAG, READ_PART) and body + 2 <= end:
             _elements(data, body, body + 2, end, item.kind, operation, out)

@@ -9,7 +9,7 @@ from stillwell.ingest.octets import le_n, u8
 
 SYMBOL, SYMBOL_CLASS, NO_CLASS = 0x91, 0x6B, -1
 CLASS, INSTANCE, ELEMENT, ATTRIBUTE = 0x20, 0x24, 0x28, 0x30
-_KEY, _OTHER = 0x34, -1
+KEY, _OTHER = 0x34, -1
 _TAG, _DOT, _OPEN, _CLOSE, _SPACE = map(letters, ("tag '", ".", "[", "]", " "))
 _CLASS, _INSTANCE, _SEGMENT = map(letters, ("class ", "instance ", "segment "))
 
@@ -24,8 +24,8 @@ def _segment(data: Array, at: int, end: int) -> tuple[int, int, int]:
         return SYMBOL, u8(data, at + 1), at + 2 + (u8(data, at + 1) + 1) // 2 * 2
     if kind >> 5 == 3 and kind & 31:  # the older way to spell a name
         return SYMBOL, -(kind & 31), at + ((kind & 31) + 2) // 2 * 2
-    if kind == _KEY:
-        return _KEY, 0, at + 10
+    if kind == KEY:
+        return KEY, 0, at + 10
     if kind >> 5 != 1 or kind & 3 == 3:
         return _OTHER, kind << 8 | u8(data, at + 1), at + 2
     size = 1 << (kind & 3)
@@ -73,7 +73,7 @@ def _spell(data: Array, at: int, end: int, is_tag: bool, text: Array) -> None:
             write_words(text, _OPEN)
             write_number(text, number)
             write_words(text, _CLOSE)
-        elif kind != _KEY and not (is_tag and kind == CLASS and number == SYMBOL_CLASS):
+        elif kind != KEY and not (is_tag and kind == CLASS and number == SYMBOL_CLASS):
             write_words(text, _SPACE[: int(text[0] > start)])
             write_words(
                 text, _CLASS if kind == CLASS else _INSTANCE if kind == INSTANCE else _SEGMENT

@@ -24,19 +24,21 @@ from stillwell.ingest.octets import le16, le_n, u8
 from stillwell.ingest.protocols.dnp3_objects import NO_VALUE, OBJECTS, UNKNOWN, value_at
 
 _FUNCTIONS = {
-    NO_ACTION: {0: "confirm", 32: "authenticate", 33: "authenticate", 131: "authenticate"},
+    NO_ACTION: {
+        **{0: "confirm", 20: "enable unsolicited reports", 23: "measure delay", 24: "record time"},
+        **dict.fromkeys((32, 33, 131), "authenticate"),
+    },
     READ: {1: "read", 129: "response", 130: "unsolicited response"},
     WRITE: {2: "write", 3: "select", 4: "operate", 5: "direct operate", 6: "direct operate"},
     CONTROL: {
         **{9: "freeze and clear", 10: "freeze and clear", 13: "cold restart", 14: "warm restart"},
         **{15: "initialise data", 16: "initialise application", 17: "start application"},
         **{18: "stop application", 19: "save configuration", 22: "assign classes"},
-        21: "disable unsolicited reports",
     },
     PROGRAM: {25: "open file", 27: "delete file", 31: "activate configuration"},
     OTHER: {
         **dict.fromkeys((7, 8, 11, 12), "freeze"),
-        **{20: "enable unsolicited reports", 23: "measure delay", 24: "record time"},
+        21: "disable unsolicited reports",  # which many masters do whenever they start
         **{26: "close file", 28: "get file information", 29: "authenticate file", 30: "abort file"},
     },
 }
@@ -48,9 +50,10 @@ for _action, _deeds in _FUNCTIONS.items():
 RESPONDS, _WRITES, _OPEN = 129, 2, 25
 _WITHOUT_OBJECTS = (1, 7, 8, 9, 10, 22)  # these name objects, and carry none
 _FILES, _FILE_COMMAND, _FILE_DATA, _READ_MODE = 70, 3, 5, 1
-_TIMES, _INDICATIONS, _COMMANDS, _ATTRIBUTES = 50, 80, (12, 41), 0
+_TIMES, _INDICATIONS, _COMMANDS, _ATTRIBUTES, _AUTHENTICATION = 50, 80, (12, 41), 0, 120
 _REFUSALS = 0x07  # in the second byte of the indications
-_ALL, _FREE_FORMAT = 6, 11
+_ALL = 6  # as a range code. Those below it give a start and a stop, and those above a count.
+_RANGE_WIDTHS = np.array([1, 2, 4, 1, 2, 4, 0, 1, 2, 4, 0, 1, 0, 0, 0, 0])
 _BAD, _UNREADABLE = -1, -2  # in place of where the next header starts
 _FILE = spaces.letters("file '")
 
@@ -67,7 +70,7 @@ def decode(data: Array, end: int, unit: int, packet: Record, flow: Record, out: 
             entry = OBJECTS[u8(data, at), min(u8(data, at + 1), 16)]
             is_static |= entry.space != spaces.NO_SPACE and not entry.is_event
         if at + 3 <= end and function == _WRITES and u8(data, at) in (_TIMES, _INDICATIONS):
-            action = OTHER  # every master sets the clock, and clears the restart flag
+            action = NO_ACTION  # every master sets the clock, and clears the restart flag
         at = _objects(data, at, end, function, packet, flow, out) if at + 3 <= end else _BAD
     # What has no points of its own. In a response, this says that all the others are unchanged.
     is_whole = at == end
@@ -94,20 +97,9 @@ def _objects(
     data: Array, at: int, end: int, function: int, packet: Record, flow: Record, out: Output
 ) -> int:
     """One header and its objects. Returns where they end."""
-    group, variation, prefix, code = (
-        u8(data, at),
-        u8(data, at + 1),
-        u8(data, at + 2) >> 4 & 7,
-        u8(data, at + 2) & 15,
-    )
-    at, entry = at + 3, OBJECTS[group, min(variation, 16)]
-    width = (
-        1 << code % 3
-        if code < _ALL
-        else 1 << code - 7
-        if _ALL < code < 10
-        else int(code == _FREE_FORMAT)
-    )
+    group, variation = u8(data, at), u8(data, at + 1)
+    prefix, code = u8(data, at + 2) >> 4 & 7, u8(data, at + 2) & 15
+    at, entry, width = at + 3, OBJECTS[group, min(variation, 16)], _RANGE_WIDTHS[code]
     if (not width and code != _ALL) or prefix == 7 or at + width * (1 + (code < _ALL)) > end:
         return _BAD
     start, number = 0, le_n(data, at, width)
@@ -132,7 +124,7 @@ def _objects(
         _points(
             data, at, entry, group in _COMMANDS, start, number, prefix_size, function, packet, out
         )
-    elif function == _WRITES and number and group not in (_TIMES, _INDICATIONS, 120):
+    elif function == _WRITES and number and group not in (_TIMES, _INDICATIONS, _AUTHENTICATION):
         emit(out, packet, DNP3, function, WRITE, REQUEST)
     return last
 
@@ -223,6 +215,8 @@ def _sized(
             return _BAD
         if group == _FILES and function < RESPONDS and variation in (_FILE_COMMAND, _FILE_DATA):
             _file(data, at, at + size, variation, function, packet, flow, out)
+        elif function == _WRITES and group != _AUTHENTICATION:
+            emit(out, packet, DNP3, function, WRITE, REQUEST)
         at += size
     return at
 

@@ -9,7 +9,7 @@ from stillwell.core.spaces import SpaceNames, finish, letters, stride_of, write_
 from stillwell.core.tables import mix
 from stillwell.ingest import octets
 from stillwell.ingest.exchange import Output, add_value
-from stillwell.ingest.octets import be16, big, u8
+from stillwell.ingest.octets import be16, be32, big, u8
 
 COUNTERS, TIMERS, BLOCKS, INSTANCE_BLOCKS = 0x1C, 0x1D, 0x84, 0x85
 IS_BIT, IS_BYTE, IS_WORD = 1, 2, 4
@@ -37,22 +37,28 @@ _KINDS[[spaces.NUMBER, spaces.WORD, spaces.INT]] = octets.UINT16, octets.UINT16,
 _KINDS[[spaces.DWORD, spaces.DINT, spaces.REAL]] = octets.UINT32, octets.INT32, octets.FLOAT32
 
 
+Where = tuple[int, int, int, int, int]  # area, block, transport size, address in bits, and count
+
+
 @helper
-def place(
-    area: int,
-    block: int,
-    size: int,
-    bit_address: int,
-    number: int,
-    names: SpaceNames,
-    packet: Record,
-    operation: Record,
-) -> int:
+def pointer(data: Array, at: int) -> Where:
+    area, address = u8(data, at + 8), be32(data, at + 8) & 0xFFFFFF
+    return area, be16(data, at + 6), u8(data, at + 3), address, be16(data, at + 4)
+
+
+@helper
+def block_part(data: Array, at: int) -> Where:
+    return BLOCKS, be16(data, at + 1), IS_BYTE, 8 * be16(data, at + 3), u8(data, at)
+
+
+@helper
+def place(where: Where, names: SpaceNames, packet: Record, operation: Record) -> int:
     """Set an operation's addresses, and return the kind of its values.
 
     Most clients read whole blocks as bytes. Where those line up, they are taken as words, whose
     types `learn` can then guess.
     """
+    area, block, size, bit_address, number = where
     form, address = _FORMS[size], bit_address >> 3
     block, byte = block * (area in (BLOCKS, INSTANCE_BLOCKS)), 0
     if form == spaces.BYTE and not (address | number) & 1:

@@ -42,9 +42,22 @@ from stillwell.ingest.exchange import (
     malformed,
     orient,
 )
-from stillwell.ingest.memory import FRAGMENT_BYTES, extend, fragment_slot, recall, remember
+from stillwell.ingest.memory import (
+    FRAGMENT_BYTES,
+    copy_place,
+    extend,
+    fragment_slot,
+    recall,
+    remember,
+)
 from stillwell.ingest.octets import be16, be32, u8
-from stillwell.ingest.protocols.s7_items import BLOCKS, IS_BYTE, data_size, place, read_values
+from stillwell.ingest.protocols.s7_items import (
+    block_part,
+    data_size,
+    place,
+    pointer,
+    read_values,
+)
 
 PORT, MAX_MESSAGE = 102, 4200
 _DATA, _CONNECTS, _IS_LAST = 0xF0, (0xE0, 0xD0, 0x80), 0x80  # COTP's
@@ -56,7 +69,7 @@ _ANY_POINTER, _BLOCK_READ, _SUCCESS = 0x10, 0xB0, 0xFF
 
 # A function is the job's. A service adds its own number times 256. User data has one for each
 # group and subfunction.
-_SERVICES = ("P_PROGRAM", "_INSE", "_INS2", "_DELE", "_MODU", "_GARB")
+_SERVICES = ("P_PROGRAM", "_INSE", "_DELE", "_MODU", "_GARB")
 _SERVICE_NAMES = np.array([letters(name[:4]) for name in _SERVICES]) @ (1 << np.arange(24, -1, -8))
 _USER = 0x4000
 _FUNCTIONS = {
@@ -71,11 +84,11 @@ _FUNCTIONS = {
     },
     CONTROL: {
         **{STOP: "stop", SERVICE: "run service", SERVICE + 0x100: "start"},
-        **{SERVICE + 0x500: "copy RAM to ROM", SERVICE + 0x600: "compress memory"},
+        **{SERVICE + 0x400: "copy RAM to ROM", SERVICE + 0x500: "compress memory"},
     },
     PROGRAM: {
-        **{DOWNLOAD: "download", SERVICE + 0x400: "delete block"},
-        **dict.fromkeys((SERVICE + 0x200, SERVICE + 0x300), "activate block"),
+        **{DOWNLOAD: "download", SERVICE + 0x200: "activate block"},
+        SERVICE + 0x300: "delete block",
     },
     UPLOAD: {UPLOAD_START: "upload"},
     OTHER: {_USER + 0x501: "password", _USER + 0x702: "set clock", _USER + 0x301: "list blocks"},
@@ -115,11 +128,8 @@ def stands_alone(data: Array, at: int) -> bool:
 
 @kernel
 def decode(data: Array, at: int, end: int, packet: Record, flow: Record, out: Output) -> None:
-    first, memory, side = (
-        at + 5 + u8(data, at + 4),
-        out.memory,
-        1 << (packet.src_port < packet.dst_port),
-    )
+    first, memory = at + 5 + u8(data, at + 4), out.memory
+    side = 1 << (packet.src_port < packet.dst_port)
     if u8(data, at + 5) != _DATA or first > end:
         return
     is_last = u8(data, at + 6) & _IS_LAST != 0
@@ -129,11 +139,10 @@ def decode(data: Array, at: int, end: int, packet: Record, flow: Record, out: Ou
         flow.unfinished |= side
         if not is_last:
             return
-        data, first, end = (
-            memory.fragment_data[slot],
-            0,
-            min(memory.fragments[slot].size, FRAGMENT_BYTES),
-        )
+        if _is_whole(data, first, end):  # the end of the one before it may have been lost
+            _message(data, first, end, packet, flow, out)
+        data, first = memory.fragment_data[slot], 0
+        end = min(memory.fragments[slot].size, FRAGMENT_BYTES)
         flow.unfinished, memory.fragments[slot].size = flow.unfinished & ~side, 0
     if first < end and u8(data, first) == _S7:
         _message(data, first, end, packet, flow, out)
@@ -144,9 +153,22 @@ def decode(data: Array, at: int, end: int, packet: Record, flow: Record, out: Ou
 
 
 @helper
+def _parameters(data: Array, at: int, end: int) -> int:
+    return at + (12 if at + 1 < end and u8(data, at + 1) in (ACKNOWLEDGED, ANSWERED) else 10)
+
+
+@helper
+def _is_whole(data: Array, at: int, end: int) -> bool:
+    first = _parameters(data, at, end)
+    if first > end or u8(data, at) != _S7:
+        return False
+    return first + be16(data, at + 6) + be16(data, at + 8) == end
+
+
+@kernel
 def _message(data: Array, at: int, end: int, packet: Record, flow: Record, out: Output) -> None:
     role = u8(data, at + 1) if at + 1 < end else 0
-    parameters = at + (12 if role in (ACKNOWLEDGED, ANSWERED) else 10)
+    parameters = _parameters(data, at, end)
     if parameters > end or role not in (JOB, ACKNOWLEDGED, ANSWERED, USER_DATA):
         malformed(out, packet, S7COMM, 0, INVALID_LENGTH)
         return
@@ -159,7 +181,7 @@ def _message(data: Array, at: int, end: int, packet: Record, flow: Record, out: 
     if role != ACKNOWLEDGED:
         orient(packet, flow, is_request != (function in _FROM_PLC), PORT)
     error = be16(data, at + 10) if parameters == at + 12 else 0
-    is_sound = parameters + be16(data, at + 6) + be16(data, at + 8) == end
+    is_sound = _is_whole(data, at, end)
     tag = mix(flow.tag, be16(data, at + 4) << 8)
     if function in (READ_ITEMS, WRITE_ITEMS) and parameters + 2 <= body and not error:
         number = u8(data, parameters + 1)
@@ -195,57 +217,20 @@ def _request(
         following = at + 2 + u8(data, at + 1) if at + 3 <= body else body + 1
         if following > body:
             return False
-        syntax = u8(data, at + 2)
-        is_pointer = syntax == _ANY_POINTER and following == at + 12
-        parts = (
-            min(u8(data, at + 3), (following - at - 4) // 5)
-            if syntax == _BLOCK_READ and following > at + 4
-            else 0
-        )
+        is_pointer, parts = u8(data, at + 2) == _ANY_POINTER and following == at + 12, 0
+        if u8(data, at + 2) == _BLOCK_READ and following > at + 4:
+            parts = min(u8(data, at + 3), (following - at - 4) // 5)
         for part in range(max(parts, 1)):
             operation, kind = emit(out, packet, S7COMM, function, _ACTIONS[function], REQUEST), 0
-            if is_pointer:
-                where = (
-                    u8(data, at + 8),
-                    be16(data, at + 6),
-                    u8(data, at + 3),
-                    be32(data, at + 8) & 0xFFFFFF,
-                    be16(data, at + 4),
-                )
-            else:
-                own = at + 4 + 5 * part
-                where = (
-                    (BLOCKS, be16(data, own + 1), IS_BYTE, 8 * be16(data, own + 3), u8(data, own))
-                    if parts
-                    else (0, 0, 0, 0, 0)
-                )
             if is_pointer or parts:
-                kind = place(
-                    where[0],
-                    where[1],
-                    where[2],
-                    where[3],
-                    where[4],
-                    out.memory.names,
-                    packet,
-                    operation,
-                )
+                where = block_part(data, at + 4 + 5 * part) if parts else pointer(data, at)
+                kind = place(where, out.memory.names, packet, operation)
             item = remember(out.memory, mix(tag, asked << 32), packet.ts_ns, TIMEOUT_NS)
-            item.space, item.address, item.count = (
-                operation.space,
-                operation.address,
-                operation.count,
-            )
+            copy_place(operation, item)
             item.function, item.kind, item.action, asked = function, kind, parts, asked + 1
             if function == WRITE_ITEMS and is_pointer and values + 4 <= end:
-                read_values(
-                    data,
-                    values + 4,
-                    min(values + 4 + data_size(data, values), end),
-                    kind,
-                    operation,
-                    out,
-                )
+                last = min(values + 4 + data_size(data, values), end)
+                read_values(data, values + 4, last, kind, operation, out)
         if function == WRITE_ITEMS and values + 4 <= end:
             values += 4 + (data_size(data, values) + 1) // 2 * 2
         at = following
@@ -278,11 +263,7 @@ def _response(
                 count(out, S7COMM, UNPAIRED_MESSAGES)
                 operation.outcome = UNPAIRED
                 break
-            operation.space, operation.address, operation.count = (
-                item.space,
-                item.address,
-                item.count,
-            )
+            copy_place(item, operation)
             operation.latency_ns, parts = packet.ts_ns - item.ts_ns, max(item.action, 1)
             if item.action and values < last:  # each part of a block read has a status of its own
                 status, values = u8(data, values), values + 1
