@@ -9,6 +9,7 @@ from stillwell.core.batches import Frames
 from stillwell.core.errors import StillwellError
 from stillwell.core.terms import SECOND_NS, SIGNAL_KINDS, TYPES
 from stillwell.features.history import BLUR, N_VIEWS, NOW, STEP, History
+from stillwell.features.known import SIGNAL
 from stillwell.features.layout import TRAITS, Layout
 from stillwell.features.signals import Readings
 from stillwell.features.tally import WINDOW
@@ -82,7 +83,7 @@ def history_of(values, kind=2):
     windows["second"] = np.arange(len(values))
     values = np.array(values, float)[:, None]
     readings = Readings(values, values, values, values * np.nan, windows["second"][:, None] + 0.0)
-    layout = Layout(np.array(1), *[None] * 5, traits)
+    layout = Layout(np.array(1), *[None] * 5, traits)._replace(signals=np.zeros(1, SIGNAL))
     return History(layout).of(windows, readings)[:N_VIEWS]
 
 

@@ -11,6 +11,7 @@ from support import DATA, decode, needs_data, plant, save
 from stillwell.core.addresses import mac_text
 from stillwell.core.batches import UNDECODABLE
 from stillwell.core.terms import (
+    APPS,
     ARP,
     ICMP,
     ICMPV6,
@@ -122,7 +123,7 @@ MESSAGES = """frame.number mbtcp.unit_id modbus.func_code modbus.exception_code 
 def ours_by_frame(decoded):
     frames = defaultdict(list)
     for operation in decoded.operations:
-        if operation["outcome"] != MALFORMED:
+        if operation["outcome"] != MALFORMED and APPS[operation["app"]] == "modbus":
             frames[operation["packet"] + 1].append(operation)
     return frames
 
@@ -172,7 +173,7 @@ def as_bytes(operation):
     return b"".join((v * (0xFF00 if operation["function"] == 5 else 1)).to_bytes(2) for v in values)
 
 
-# The frames in which we differ, and why. docs/capture.md repeats these reasons.
+# The frames in which we differ, and why. docs/protocols.md repeats these reasons.
 DIFFERENCES = {
     # Function 6 with two bytes too many: we keep the value and count the message as malformed.
     "iti_modbus_test_data_part2.pcap": {22},
