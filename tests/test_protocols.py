@@ -37,8 +37,8 @@ from stillwell.features.windows import Windower, Windows
 from stillwell.ingest.decoder import Decoder
 from stillwell.ingest.files import Captures
 from stillwell.ingest.protocols.s7comm import DEEDS
-from stillwell.lab import attacks, dialects, dnp3, enip, modbus, s7comm
-from stillwell.lab.plant import HMI, Plant
+from stillwell.lab import attacks, dialects, dnp3, enip, modbus, s7comm, wire
+from stillwell.lab.plant import HMI, PLCS, Plant
 from stillwell.lab.sabotage import Sabotage
 from stillwell.lab.wire import Payloads, octets
 from stillwell.sensor.inventory import Inventory
@@ -220,6 +220,19 @@ def test_an_outstation_that_was_learned_on_one_connection_may_dial_again():
         (SERVER, 20000, "dnp3"),
         (CLIENT, 20000, ""),
     }
+
+
+def test_implicit_io_is_a_conversation_whose_producer_is_missed(tmp_path):
+    def traffic(seconds, producing_s):
+        times = T0 + np.arange(10 * producing_s) * (SECOND_NS // 10)
+        return Frames.merge([plant(seconds), wire.udp(times, PLCS[1], PLCS[0], (2222, 2222), 32)])
+
+    clean = save(tmp_path / "clean.pcap", [traffic(300, 300)])
+    assert run(["learn", str(clean), "-o", str(tmp_path / "model")]) == 0
+    found = alerts(Model.load(tmp_path / "model"), [traffic(60, 30)])
+    assert "192.0.2.101 has not sent to 192.0.2.18 on UDP port 2222 for 8 s" in [
+        told(alert, "observed") for alert in found
+    ]
 
 
 def windows_of(talk):

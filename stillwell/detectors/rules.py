@@ -19,6 +19,7 @@ from stillwell.detectors.subjects import score_signals
 from stillwell.features.conversations import is_answer
 from stillwell.features.extractor import Extractor, Features, run_lengths
 from stillwell.features.known import CONVERSATION_KEY
+from stillwell.ingest.apps import is_pushed
 
 LOST_GAPS, MIN_LOST_S = 10, 60
 _PACKET_CHECKS = (check_operations, check_writes, check_bindings, check_conversations)
@@ -103,21 +104,23 @@ class Rules(Detector):
         is_silent = (quiet_s >= self._polled["silent_after_s"]) & (features.idle == 0)[:, None]
         window, column = np.nonzero(is_silent)
         talks = self._polled[column]
+        is_push = is_pushed(talks["protocol"], talks["port"])
         flags = subjects(
             kinds.SILENCE,
             windows["second"][window] * SECOND_NS,
-            actor=talks["client"],
-            target=talks["server"],
+            actor=np.where(is_push, talks["server"], talks["client"]),
+            target=np.where(is_push, talks["client"], talks["server"]),
             **{name: talks[name] for name in ("protocol", "port", "app")},
         )
 
         def reason(item: int) -> Reason:
             talk, text = talks[item], self.known.book.text
+            did, due = ("sent to", "data") if is_push[item] else ("answered", "an answer")
             return Reason(
-                f"{text(talk['server'])} has not answered {text(talk['client'])} on "
+                f"{text(flags['target'][item])} has not {did} {text(flags['actor'][item])} on "
                 f"{phrases.service(talk['protocol'], talk['port'])} for "
                 f"{quiet_s[window[item], column[item]]} s",
-                f"an answer within {talk['silent_after_s']} s",
+                f"{due} within {talk['silent_after_s']} s",
             )
 
         def granted(item: int) -> list[Grant]:

@@ -10,6 +10,7 @@ from stillwell.core.tables import Index, pick
 from stillwell.core.terms import ARP, ICMP, ICMPV6, IGMP, LLC, NO_ACTION, UDP
 from stillwell.features.known import Known
 from stillwell.features.windows import Tally
+from stillwell.ingest.apps import is_pushed
 
 # A conversation's standing. HOUSEKEEPING is a known host's new upkeep traffic. ACCEPTED ones were
 # added to the baseline after learning, so the models never see them.
@@ -39,8 +40,10 @@ def is_upkeep(protocol: Array, port: Array) -> Array:
 
 
 def is_answer(keys: Array) -> Array:
-    """Rows with data from the server. A bare ACK shows only that its TCP stack lives."""
-    return (keys["to_server"] == 0) & (keys["size"] > 0)
+    """Rows with data from the server, or pushed. A bare ACK shows only that a TCP stack lives."""
+    return ((keys["to_server"] == 0) | is_pushed(keys["protocol"], keys["port"])) & (
+        keys["size"] > 0
+    )
 
 
 def is_to_group(keys: Array) -> Array:

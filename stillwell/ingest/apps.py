@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from stillwell.core.batches import Array
 from stillwell.core.terms import APPS, TCP, UDP
 from stillwell.ingest.protocols import cip, dnp3, s7comm
 
@@ -20,6 +21,7 @@ _APPS = {
     "s7comm": App("S7", "tpkt", s7comm.DEEDS),
     "s7comm-plus": App("S7comm-plus", "tpkt"),
 }
+_IMPLICIT_IO = (UDP, 2222)
 # Known by their ports alone, and watched as conversations.
 _UNDECODED = {
     (TCP, 4840): "opc ua",
@@ -29,7 +31,7 @@ _UNDECODED = {
     (TCP, 802): "modbus over tls",
     (TCP, 19999): "dnp3 over tls",
     (TCP, 2221): "enip over tls",
-    (UDP, 2222): "enip i/o",
+    _IMPLICIT_IO: "enip i/o",
     (UDP, 44818): "enip discovery",
 }
 
@@ -40,6 +42,12 @@ def app_named(name: str) -> App:
 
 def app_numbered(number: int) -> App:
     return app_named(APPS[number])
+
+
+def is_pushed(protocol: Array, port: Array) -> Array:
+    """Services to which data is sent at a steady pace, unasked and unanswered."""
+    pushed: Array = (protocol == _IMPLICIT_IO[0]) & (port == _IMPLICIT_IO[1])
+    return pushed
 
 
 def undecoded_name(protocol: int, port: int) -> str:
