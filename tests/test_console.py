@@ -118,6 +118,11 @@ def test_evidence_that_cannot_be_written_is_reported_and_its_incident_kept(cli, 
         assert len(list(archive.incidents(Query()))) == 1
 
 
+def test_a_replay_warns_of_evidence_that_it_cannot_write(cli, monkeypatch):
+    monkeypatch.setattr(store, "evidence_path", lambda *_: Path("gone/evidence.pcap"))
+    assert "not keeping incidents or evidence" in cli("detect attack.pcap").err
+
+
 def test_a_store_that_cannot_be_used_costs_only_itself(cli):
     alerts = cli("detect attack.pcap").out
     with closing(sqlite3.connect(REPLAYS / "incidents.db")) as database:

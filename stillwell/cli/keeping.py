@@ -34,9 +34,11 @@ def keeping(
         def put(changes: list[Document]) -> None:
             if also:
                 also.send(changes)
+                also.tend()
             try:
                 for store in stores:
                     store.send(changes)
+                    store.tend()
             except (StillwellError, OSError) as error:
                 give_up(error)
 
