@@ -117,7 +117,7 @@ def _concerns(subject: Subject, packets: Array) -> Array:
         return (packets["src"] == host) | (packets["dst"] == host) | (host in (NOBODY, MANY))
 
     scope, is_decoded = KINDS[subject.kind].scope, packets["status"] == DECODED
-    if scope in (Scope.DEVICE, Scope.PROCESS):
+    if not scope.has_actor:
         return is_decoded & involves(subject.target)
     if subject.kind == kinds.SPOOF:
         return is_decoded & (involves(subject.actor) | involves(subject.target))

@@ -237,7 +237,7 @@ def _key(subject: Subject) -> Key:
 
 
 def _hosts(subject: Subject) -> set[int]:
-    if KINDS[subject.kind].scope in (Scope.DEVICE, Scope.PROCESS):
+    if not KINDS[subject.kind].scope.has_actor:
         return {subject.target}
     return {subject.actor, subject.target} - {NOBODY, MANY}
 

@@ -7,7 +7,7 @@ from stillwell.core.addresses import host_id, name_id
 from stillwell.core.decisions import Mute
 from stillwell.core.terms import SECOND_NS
 from stillwell.detectors.contract import Subject
-from stillwell.detectors.kinds import KINDS, Scope
+from stillwell.detectors.kinds import KINDS
 
 
 def device_id(device: str) -> int:
@@ -28,7 +28,7 @@ def _hides(mute: Mute, device: int | str, subject: Subject) -> bool:
     """A device under maintenance may chatter, but what it does to others still alerts."""
     kind = KINDS[subject.kind]
     is_slight = subject.severity > (1 if mute.signature_id else 2)
-    is_actor = kind.scope not in (Scope.DEVICE, Scope.PROCESS) and is_slight
+    is_actor = kind.scope.has_actor and is_slight
     return (
         mute.signature_id in (None, kind.signature_id)
         and subject.severity >= mute.severity

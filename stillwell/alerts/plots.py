@@ -81,11 +81,7 @@ class Past:
 
 def _hosts(subject: Subject) -> list[int]:
     scope = KINDS[subject.kind].scope
-    ends = (
-        [subject.target]
-        if scope in (Scope.DEVICE, Scope.PROCESS)
-        else [subject.actor, subject.target]
-    )
+    ends = [subject.actor, subject.target] if scope.has_actor else [subject.target]
     ends = [host for host in ends if host not in (NOBODY, MANY)]
     return ends[:1] if scope is Scope.ACTOR else ends
 

@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 
 from stillwell.cli.terminal import console, say, table
 from stillwell.core.baseline import as_items
-from stillwell.core.decisions import Decision, standing
+from stillwell.core.decisions import Decision, in_force
 from stillwell.core.errors import StillwellError, printable
 from stillwell.core.model import BASELINE, Model
 
@@ -46,11 +46,11 @@ def show_decision(decision: Decision, folder: Path, is_trial: bool = False) -> N
 
 
 def show_log(folder: Path, as_json: bool) -> None:
-    log, now = Model.load(folder).baseline.decisions, datetime.now(UTC)
-    in_force = {d.number for d in standing(log) if not d.mute or d.mute.until > now}
+    log = Model.load(folder).baseline.decisions
+    current = {d.number for d in in_force(log)}
     if as_json:
         dumped = (d.model_dump(mode="json", exclude_unset=True) for d in log)
-        print(json.dumps([d | {"in_force": d["number"] in in_force} for d in dumped], indent=2))
+        print(json.dumps([d | {"in_force": d["number"] in current} for d in dumped], indent=2))
         return
     rows = [
         (
@@ -59,7 +59,7 @@ def show_log(folder: Path, as_json: bool) -> None:
             d.by,
             d.summary,
             d.why,
-            "yes" * (d.number in in_force),
+            "yes" * (d.number in current),
         )
         for d in log
     ]

@@ -68,3 +68,9 @@ class Decision(Strict):
 def standing(decisions: Sequence[Decision]) -> list[Decision]:
     undone = {decision.undoes for decision in decisions}
     return [one for one in decisions if one.action != "undo" and one.number not in undone]
+
+
+def in_force(decisions: Sequence[Decision]) -> list[Decision]:
+    """Those that stand, less the mutes that have ended."""
+    now = datetime.now(UTC)
+    return [one for one in standing(decisions) if not one.mute or one.mute.until > now]

@@ -148,10 +148,15 @@ def folder_for(sensor: str, folder: Path) -> Path:
     return folder if (folder / MANIFEST).exists() else folder / Path(sensor).name
 
 
+def stamp_of(path: Path) -> tuple[int, ...]:
+    """It changes whenever the file does."""
+    status = path.stat()
+    return status.st_ino, status.st_mtime_ns, status.st_size
+
+
 def read_decisions(baseline: Path) -> list[Decision]:
     """A large baseline is slow to parse, so that is done once for each change."""
-    status = baseline.stat()
-    return _decisions(baseline, (status.st_ino, status.st_mtime_ns, status.st_size))
+    return _decisions(baseline, stamp_of(baseline))
 
 
 @lru_cache(maxsize=256)

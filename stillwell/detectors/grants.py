@@ -12,7 +12,7 @@ from stillwell.core.grants import Entry, Grant
 from stillwell.core.tables import fields
 from stillwell.core.terms import ACTIONS, APPS, NO_ADDRESS, NO_UNIT, protocol_name
 from stillwell.detectors.contract import Subject
-from stillwell.detectors.kinds import KINDS, Scope
+from stillwell.detectors.kinds import KINDS
 from stillwell.features.extractor import Extractor, Features
 from stillwell.features.known import CONVERSATION_KEY, Known
 
@@ -109,6 +109,6 @@ def tolerance(
     else:
         entry |= {"server": text(subject.target), "port": subject.port}
         entry |= {"unit": subject.unit} if subject.unit != NO_UNIT else {}
-        if KINDS[subject.kind].scope not in (Scope.DEVICE, Scope.PROCESS):
+        if KINDS[subject.kind].scope.has_actor:
             entry["client"] = text(subject.actor)
     return "tolerances", entry | {"up_to": math.ceil(100 * SCORE_MARGIN * score) / 100}

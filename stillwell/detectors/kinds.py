@@ -13,6 +13,11 @@ class Scope(Enum):
     DEVICE = auto()  # a device's behaviour
     PROCESS = auto()  # a device's values
 
+    @property
+    def has_actor(self) -> bool:
+        """For a device or its values, the actor is only a stand-in."""
+        return self not in (Scope.DEVICE, Scope.PROCESS)
+
 
 class Kind(NamedTuple):
     signature_id: int

@@ -11,11 +11,11 @@ from stillwell.core.spaces import NO_SPACE
 from stillwell.core.tables import Index, fields, pick
 from stillwell.core.terms import NO_ADDRESS, NO_UNIT
 from stillwell.detectors.contract import Scores
-from stillwell.detectors.kinds import KINDS, Scope
+from stillwell.detectors.kinds import KINDS
 from stillwell.features.extractor import Extractor
 from stillwell.features.known import SIGNAL_KEY, signal_key
 
-_HAS_CLIENT = np.array([kind.scope not in (Scope.DEVICE, Scope.PROCESS) for kind in KINDS])
+_HAS_CLIENT = np.array([kind.scope.has_actor for kind in KINDS])
 
 
 class Tolerances:

@@ -3,7 +3,7 @@
 import time
 from pathlib import Path
 
-from stillwell.core.model import BASELINE
+from stillwell.core.model import BASELINE, stamp_of
 
 SETTLE_S = 0.5  # an editor may write a file in several steps
 
@@ -23,7 +23,6 @@ class Edits:
 
     def _stamp(self) -> tuple[int, ...] | None:
         try:
-            status = self._path.stat()
+            return stamp_of(self._path)
         except OSError:
             return None
-        return status.st_ino, status.st_mtime_ns, status.st_size

@@ -95,13 +95,14 @@ def mute(
     from stillwell.alerts.deciding import Decider
     from stillwell.cli.cases import find_case
     from stillwell.cli.decide import end_of_mute, show_decision
+    from stillwell.core.model import folder_for
     from stillwell.sensor.settings import Settings
 
     if not (incident or device) or (device and everywhere):
         raise StillwellError("name an incident, or a --device; --everywhere is for an incident")
     settings = Settings.load(config, model=model)
     end, case = end_of_mute(until, length, settings.timezone), None
-    folder = _folder(model, sensor, config)
+    folder = folder_for(sensor or "", settings.model_folder)
     if incident:
         case, folder, *_ = find_case(incident, alerts, settings, sensor)
         if not (case.is_placed or device or everywhere):
