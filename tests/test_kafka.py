@@ -170,6 +170,7 @@ def test_a_sensor_that_died_is_missed_by_the_next_worker_too(site, attacked):
         watch.stop()
     with site.watch("second", more="metrics: off\nincident_quiet_s: 5") as watch:
         watch.until("north has sent nothing")
+        watch.stop()
     assert [record["host"] for record in alerts_in("second")] == ["north"]
 
 
