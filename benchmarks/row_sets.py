@@ -94,5 +94,5 @@ def plant_task(seed: int = 40) -> Task:
         ]
         joined = Examples(*map(np.concatenate, zip(*examples, strict=True)))
         rows = study.extractor().extract(recording.views[0]).rows
-        parts.append(Labelled(*row_models.RowSet.of(rows, joined)))
+        parts.append(Labelled(*row_models.RowSet.of([rows.counted()], joined)))
     return Task("Simulated plant", CLASSES, row_models.SIZES, row_models.CATEGORIES, *parts)

@@ -33,7 +33,9 @@ def survey(*columns, settings=()):
     number = np.arange(READS)
     exchange = modbus.reads(number, 1, 3, 0, np.hstack(columns))
     frames = modbus.session(HMI, PLCS[0], T0 + number * SECOND_NS, exchange, RANDOM)
-    return survey_signals(windows_of([Frames.merge(frames)])[0], (), settings)
+    windows = windows_of([Frames.merge(frames)])[0]
+    found = survey_signals(windows, (), settings)
+    return found, np.array([readings.last for readings in found.readings(windows)])
 
 
 def test_types_and_kinds_are_told_apart():
@@ -50,19 +52,17 @@ def test_types_and_kinds_are_told_apart():
         (words(np.zeros(READS), ">u2"), "uint16", "state"),
         (words(total % 65536, ">u2"), "uint16", "counter"),
     ]
-    found = survey(*(column for column, _, _ in columns))
+    found, values = survey(*(column for column, _, _ in columns))
     guessed = zip(found.signals["type"], found.traits["kind"], strict=True)
     assert [(TYPES[t], SIGNAL_KINDS[k]) for t, k in guessed] == [(t, k) for _, t, k in columns]
-    np.testing.assert_allclose(
-        found.readings.last[:, [1, 3, 7]].T, [-3 * WAVE, total, WAVE / 7], rtol=1e-6
-    )
+    np.testing.assert_allclose(values[[1, 3, 7]], [-3 * WAVE, total, WAVE / 7], rtol=1e-6)
 
 
 def test_settings_name_and_type_a_register():
     place = {"server": "192.0.2.18", "unit": 1, "space": "holding register"}
     setting = SignalSetting(name="Dose", address=0, type="float32", kind="analogue", **place)
-    found = survey(words(np.full(READS, 2.5), ">f4"), settings=[setting])
-    assert (found.names, found.readings.last[0].tolist()) == (["Dose"], [2.5])
+    found, values = survey(words(np.full(READS, 2.5), ">f4"), settings=[setting])
+    assert (found.names, values[:, 0].tolist()) == (["Dose"], [2.5])
     with pytest.raises(StillwellError, match="unit 1 is in the settings, but is not in the input"):
         survey(words(WAVE, ">u2"), settings=[SignalSetting(address=9, **place)])
 

@@ -1,14 +1,16 @@
 """The recent past of each signal and conversation, from which an incident gets its plot."""
 
-from bisect import bisect_left
+import math
 from collections import deque
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from stillwell.alerts.outputs import Document
 from stillwell.core.addresses import FAMILY, MAC, MANY, NAMED, NOBODY
-from stillwell.core.batches import Array
+from stillwell.core.batches import Array, ranges
+from stillwell.core.tables import Index
 from stillwell.detectors import phrases
 from stillwell.detectors.contract import Subject
 from stillwell.detectors.kinds import KINDS, Scope
@@ -19,10 +21,31 @@ BEFORE, AFTER = 120, 60  # windows
 MOST_CELLS = 1 << 20  # kept, besides the latest batch: a flood shortens the past
 
 
-class _Stretch(NamedTuple):
+@dataclass
+class _Stretch:
     seconds: Array
     values: Array
     rows: Tally
+
+    @cached_property
+    def _pairs(self) -> tuple[Array, Array, Array]:
+        """`[column, pair]` of ends that talk; the cells, pair by pair; and where each pair's start."""
+        keys, cells = self.rows
+        ends = np.array([keys["src"], keys["dst"], keys["src_mac"] | MAC, keys["dst_mac"] | MAC])
+        pairs = Index(*ends)
+        pair = pairs.numbers[cells["key"]]
+        sizes = np.bincount(pair + 1, minlength=len(pairs) + 1)
+        return ends[:, pairs.first], cells.take(np.argsort(pair)), np.cumsum(sizes)
+
+    def rates(self, hosts: list[int]) -> Array:
+        """For each window, the packets that involve all these hosts."""
+        ends, cells, starts = self._pairs
+        is_counted = np.ones(ends.shape[1], bool)
+        for host in hosts:
+            is_counted &= ((ends[2:] if host & FAMILY == MAC else ends[:2]) == host).any(axis=0)
+        pairs = np.flatnonzero(is_counted)
+        cells = cells.take(ranges(starts[pairs], starts[pairs + 1] - starts[pairs]))
+        return np.bincount(cells["window"], cells["count"], len(self.seconds))
 
 
 class Past:
@@ -54,11 +77,12 @@ class Past:
             into = (stretch.seconds - second) // window_s
             if len(near := np.flatnonzero((into >= -BEFORE) & (into <= AFTER))):
                 times += (stretch.seconds[near] - second).tolist()
-                values += (
-                    stretch.values[near, signal] if signal >= 0 else _rates(stretch, subject, near)
-                ).tolist()
+                all_values = (
+                    stretch.values[:, signal] if signal >= 0 else stretch.rates(_hosts(subject))
+                )
+                values += all_values[near].tolist()
         points = sorted(
-            (at, value) for at, value in zip(times, values, strict=True) if np.isfinite(value)
+            (at, value) for at, value in zip(times, values, strict=True) if math.isfinite(value)
         )
         plot: Document = {"second": second, "points": points, "is_rate": signal < 0}
         if signal < 0:
@@ -84,20 +108,3 @@ def _hosts(subject: Subject) -> list[int]:
     ends = [subject.actor, subject.target] if scope.has_actor else [subject.target]
     ends = [host for host in ends if host not in (NOBODY, MANY)]
     return ends[:1] if scope is Scope.ACTOR else ends
-
-
-def _rates(stretch: _Stretch, subject: Subject, windows: Array) -> Array:
-    keys, cells = stretch.rows
-    is_counted = np.ones(len(keys), bool)
-    for host in _hosts(subject):
-        ends = [
-            keys[f"{end}_mac"] | MAC if host & FAMILY == MAC else keys[end]
-            for end in ("src", "dst")
-        ]
-        is_counted &= (ends[0] == host) | (ends[1] == host)
-    cells = cells[
-        slice(*(bisect_left(cells["window"], at) for at in (windows[0], windows[-1] + 1)))
-    ]
-    return np.bincount(
-        cells["window"], cells["count"] * is_counted[cells["key"]], len(stretch.seconds)
-    )[windows]

@@ -1,6 +1,7 @@
 """The OR (the second paper's Eq. 3): scores over their thresholds become flags."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +31,7 @@ NOTABLE = 2  # the last severity that counts as found, or as false
 # A measure's worst flags of one kind in one window: for one target, and in all.
 MAX_FOR_TARGET, MAX_OF_KIND, MAX_COMMANDS = 8, 32, 4096
 _MOST = np.array([MAX_COMMANDS if kind.scope is Scope.POINT else MAX_OF_KIND for kind in KINDS])
+_LARGE = 1 << 17  # views in a batch that repay a second thread
 
 
 class Flag(NamedTuple):
@@ -69,18 +71,28 @@ def vote(
     guarded: dict[str, str],
 ) -> Votes:
     """A plugin is `guarded`: its error is written there, and the others carry on."""
-    votes = Votes([], {})
-    for name, detector in detectors.items():
+
+    def flags_of(name: str) -> list[Flag]:
         try:
-            flags = [
+            return [
                 flag
-                for scores in detector.score(features)
+                for scores in detectors[name].score(features)
                 for flag in _flags(name, scores, thresholds.get(scores.measure, 0.0), tolerances)
             ]
         except Exception as error:
             if name not in guarded:
                 raise
-            flags, guarded[name] = [], describe(error)
+            guarded[name] = describe(error)
+            return []
+
+    # `local` takes about as long as all the others, and shares no state with them.
+    with ThreadPoolExecutor(1) as beside:
+        is_worthwhile = Local.name in detectors and features.views.size >= _LARGE
+        local = beside.submit(flags_of, Local.name) if is_worthwhile else None
+        found = {name: flags_of(name) for name in detectors if not local or name != Local.name}
+    votes = Votes([], {})
+    for name in detectors:
+        flags = local.result() if local and name == Local.name else found[name]
         voted = votes.by_detector[name] = np.zeros(len(features.windows), bool)
         voted[[flag.window for flag in flags if flag.subject.severity <= NOTABLE]] = True
         votes.flags.extend(flags)

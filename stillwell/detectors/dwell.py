@@ -13,7 +13,7 @@ from stillwell.core.state import Stateful
 from stillwell.detectors import kinds, phrases
 from stillwell.detectors.contract import Reason, Scores
 from stillwell.detectors.subjects import score_signals
-from stillwell.features.extractor import Features
+from stillwell.features.extractor import Course, Features
 from stillwell.features.history import N_VIEWS, NOW
 
 BLIP = 2  # windows: contacts chatter
@@ -38,11 +38,11 @@ class Runs(Stateful):
     def __init__(self, signals: Array) -> None:
         self._signals, self._runs = signals, np.zeros(len(signals), _RUN)
 
-    def of(self, features: Features) -> tuple[Array, Array, Array]:
+    def of(self, course: Course) -> tuple[Array, Array, Array]:
         """`[signal, window]`: a value, how long it has lasted, and whether it has just ended."""
-        values = features.views[self._signals * N_VIEWS + NOW]
+        values = course.views[self._signals * N_VIEWS + NOW]
         lengths, is_over = np.empty(values.shape, np.int32), np.empty(values.shape, bool)
-        _follow(features.windows.windows, self._runs, values, lengths, is_over)
+        _follow(course.windows.windows, self._runs, values, lengths, is_over)
         return values, lengths, is_over
 
 

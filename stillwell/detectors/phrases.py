@@ -1,6 +1,7 @@
 """The words of an alert: hosts, devices, operations and packets as an operator would say them."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 
@@ -35,14 +36,15 @@ _COMMANDS = {
 }
 
 
-def listing(items: Iterable[str]) -> str:
+def listing(items: Iterable[Any], name: Callable[[Any], str] = str) -> str:
     """
     >>> listing("aab"), listing("abcdefg")
     ('a and b', 'a, b, c, d and 3 more')
     """
-    names = list(dict.fromkeys(items))
-    if len(names) > _MOST_LISTED + 1:
-        names[_MOST_LISTED:] = [f"{len(names) - _MOST_LISTED} more"]
+    distinct = list(dict.fromkeys(items))
+    names = list(map(name, distinct[: _MOST_LISTED + 1]))
+    if len(distinct) > len(names):
+        names[-1] = f"{len(distinct) - _MOST_LISTED} more"
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
@@ -145,7 +147,7 @@ def access(features: Features, cell_number: int) -> str:
         return f"{client} read {target}"
     if not key["n_values"]:
         return f"{client} changed {target}{how}"
-    amounts = features.windows.values[cell["values"] :][: key["n_values"], LAST]
+    amounts = features.windows.values[cell["values"] :][: key["n_values"], LAST].astype(float)
     shown = ", ".join(value(key["space"], amount) for amount in amounts[: 2 * _MOST_LISTED])
     shown += ", ..." * (len(amounts) > 2 * _MOST_LISTED)
     return f"{client} set {target} to {shown}{how}"

@@ -11,7 +11,7 @@ from stillwell.core.state import Stateful
 from stillwell.detectors import kinds, phrases
 from stillwell.detectors.contract import Reason, Scores
 from stillwell.detectors.subjects import score_signals
-from stillwell.features.extractor import Features
+from stillwell.features.extractor import Course, Features
 
 # Readings. A new value is then taken to stand, or one lost packet would alarm for good.
 MAX_DISPUTE = 300
@@ -33,16 +33,16 @@ class Orders(Stateful):
         self._commanded, self._orders = commanded, np.zeros(len(commanded.signals), _ORDER)
         self._orders["value"] = np.nan
 
-    def of(self, features: Features) -> Array:
+    def of(self, course: Course) -> Array:
         """`[window, signal]`: that value, and for how many readings it has read otherwise."""
-        signals, readings = self._commanded.signals, features.readings
-        out = np.zeros((len(features.windows), len(signals)), _ORDER)
+        signals, readings = self._commanded.signals, course.readings
+        out = np.zeros((len(course.windows), len(signals)), _ORDER)
         read, written = (
             np.take(part, signals, axis=1) for part in (readings.last, readings.written)
         )
         # A write may have gone unseen while a signal was not being read.
-        is_lost = np.isnan(np.take(features.values, signals, axis=1)) & np.isnan(written)
-        is_lost |= (features.windows.windows["fresh"] == 1)[:, None]
+        is_lost = np.isnan(np.take(course.values, signals, axis=1)) & np.isnan(written)
+        is_lost |= (course.windows.windows["fresh"] == 1)[:, None]
         _follow(is_lost, read, written, self._commanded.is_only_written, self._orders, out)
         return out
 

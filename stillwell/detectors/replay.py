@@ -12,7 +12,7 @@ from stillwell.core.tables import Cache, claim, mix
 from stillwell.detectors import kinds, phrases
 from stillwell.detectors.contract import Reason, Scores
 from stillwell.detectors.subjects import score_signals
-from stillwell.features.extractor import Features
+from stillwell.features.extractor import Course, Features
 from stillwell.features.history import BLUR, N_VIEWS
 
 # One stretch in four is remembered, so together the noisy signals look back a million readings.
@@ -34,13 +34,13 @@ class Repeats(Stateful):
         self._cache, self._seen_at = Cache.empty(MEMORY), np.zeros(MEMORY, np.int64)
         self._clock = np.zeros(2, np.int64)  # windows and segments so far
 
-    def of(self, features: Features) -> tuple[Array, Array]:
+    def of(self, course: Course) -> tuple[Array, Array]:
         """`[window, signal]`: how many stretches on end were seen before, and how long before."""
-        values = np.take(features.readings.last, self._noisy.signals, axis=1)
-        values[self._noisy.blurs < features.views[self._noisy.signals * N_VIEWS + BLUR].T] = np.nan
+        values = np.take(course.readings.last, self._noisy.signals, axis=1)
+        values[self._noisy.blurs < course.views[self._noisy.signals * N_VIEWS + BLUR].T] = np.nan
         matches, since = np.zeros((2, *values.shape), np.int32)
         state = (self._traces, self._cache, self._seen_at, self._clock)
-        _follow(features.windows.windows, values, self._noisy.lengths, *state, matches, since)
+        _follow(course.windows.windows, values, self._noisy.lengths, *state, matches, since)
         return matches, since
 
 

@@ -56,9 +56,10 @@ def _conversation_reason(features: Features, flag: Record, entry: int) -> Reason
     actor, target = known.book.text(flag["actor"]), known.book.text(flag["target"])
     observed = phrases.conversation(features, sums.cells.first[entry])
     talks = known.conversations
+    talks = talks[(talks["client"] == flag["actor"]) & (talks["protocol"] != ARP)]
     peers = phrases.listing(
-        f"{known.book.text(talk['server'])} on {phrases.service(talk['protocol'], talk['port'])}"
-        for talk in talks[(talks["client"] == flag["actor"]) & (talks["protocol"] != ARP)]
+        talks[["server", "protocol", "port"]].tolist(),
+        lambda peer: f"{known.book.text(peer[0])} on {phrases.service(*peer[1:])}",
     )
     expected = f"{actor} only talks to {peers}" if peers else f"{actor} starts no conversations"
     if flag["actor"] not in known.hosts:

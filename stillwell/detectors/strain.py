@@ -169,7 +169,12 @@ def _weigh(errors: Errors, windows: Array, limits: Array, all_totals: Array, out
             z = errors.z[row, window]
             if np.isnan(z):
                 continue
-            error, size = tempered(z), tempered(errors.size[row, window])
+            error = tempered(z)
+            size = (
+                abs(error)
+                if errors.size[row, window] == abs(z)
+                else tempered(errors.size[row, window])
+            )
             out[row, JUMP, window] = size * errors.is_jump[row, window]
             share = 1.0
             for span in range(UNREST, LONG + 1):

@@ -98,7 +98,7 @@ class Extractor(Stateful):
         views = self._history.of(windows.windows, readings)
         one_way = self._directions.one_way(windows, is_fresh | is_blind)
         is_settled = steady >= SETTLING_WINDOWS
-        return Features(self, windows, idle, is_blind, one_way, is_settled, readings, views)
+        return Features(windows, readings, views, self, idle, is_blind, one_way, is_settled)
 
 
 def _with_edits(layout: Layout, known: Known) -> tuple[Array, list[str]]:
@@ -129,17 +129,28 @@ def run_lengths(holds: Array, carried: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Features:
+class Course:
+    """What some signals did in some windows."""
+
+    windows: Windows
+    readings: Readings
+    views: Array  # see `history`
+
+    @property
+    def values(self) -> Array:
+        """`[window, signal]`: each learned signal's value as the window ends."""
+        return self.views[NOW::N_VIEWS][:-1].T
+
+
+@dataclass(frozen=True)
+class Features(Course):
     """What only some detectors need is worked out when the first of them asks."""
 
     extractor: Extractor
-    windows: Windows
     idle: Array  # for each window, how many on end have been empty
     is_blind: Array  # too many have: the mirror is dead
     one_way: Array  # see `directions`
     is_settled: Array
-    readings: Readings
-    views: Array  # see `history`
 
     @cached_property
     def standing(self) -> Standing:
@@ -156,11 +167,6 @@ class Features:
     @cached_property
     def traffic(self) -> Array:
         return self.extractor.vectors.of(self.windows, self.standing, self.sums)
-
-    @cached_property
-    def values(self) -> Array:
-        """`[window, signal]`: each learned signal's value as the window ends."""
-        return self.views[NOW::N_VIEWS][:-1].T
 
     @cached_property
     def is_telling(self) -> Array:

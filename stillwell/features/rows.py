@@ -47,6 +47,10 @@ class Rows(NamedTuple):
     cell: Array  # the row cells that the models see
     row: Array  # and which distinct row each one is
 
+    def counted(self) -> tuple[Array, Array]:
+        """The distinct rows, and how many cells have each."""
+        return self.distinct, np.bincount(self.row)
+
     @classmethod
     def of(cls, rows: Tally, standing: Standing, sums: Sums) -> "Rows":
         keys, cells = rows

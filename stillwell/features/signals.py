@@ -63,6 +63,7 @@ class Reader:
         self.fed = np.array([by_name.get(name.casefold(), MISSING) for name in columns], np.int64)
         self._held = np.flatnonzero(is_held(signals["space"][:n_learned]))
         self._holders = Index(*fields(signals[self._held], DEVICE_KEY))
+        self._last_lookup = (b"", np.zeros(0, np.int64))
 
     def of(self, windows: Windows, reported: Array | None = None) -> Readings:
         """`reported` carries each signal's latest value from one batch to the next."""
@@ -76,12 +77,8 @@ class Reader:
                 np.full(len(self._types), np.nan) if reported is None else reported,
             )
         if windows.columns.size:
-            window, column = np.nonzero(~np.isnan(windows.columns[..., LAST]) & (self.fed >= 0))
-            at = (window, self.fed[column])
-            readings.low[at], readings.high[at], readings.last[at] = windows.columns[
-                window, column
-            ].T
-            readings.second[at] = windows.windows["second"][window]
+            fed = np.flatnonzero(self.fed >= 0)
+            _feed(windows.windows, windows.columns, fed, self.fed[fed], readings)
         return readings
 
     def _hold(self, windows: Windows, readings: Readings, reported: Array) -> None:
@@ -93,21 +90,40 @@ class Reader:
             windows.accesses.cells_of(is_report & (keys["space"] == NO_SPACE) & (holder >= 0))
         ]
         when = np.full((len(windows), len(self._holders)), np.nan)
-        when[cells["window"], holder[cells["key"]]] = cells["last_ns"] / SECOND_NS
+        when[cells["window"], holder[cells["key"]]] = (
+            cells["ts_ns"] + cells["span_ns"]
+        ) / SECOND_NS
         _repeat(windows.windows, when, self._held, self._holders.numbers, reported, readings)
 
     def samples(self, windows: Windows, is_chosen: Array) -> Array:
         """The values of the chosen access keys, each as its signal's type, in time order."""
         keys, cells = windows.accesses
-        order = windows.accesses.cells_of(is_chosen)
-        order = order[np.argsort(cells["last_ns"][order], kind="stable")]
-        samples = np.empty(keys["n_values"][cells["key"][order]].sum(), SAMPLE)
+        if not (sizes := keys["n_values"] * is_chosen).any():
+            return np.empty(0, SAMPLE)
+        firsts, signals = np.cumsum(sizes) - sizes, self._signals_in(keys[is_chosen])
+        found = np.append(0, np.cumsum(signals >= 0))
+        found = found[firsts + sizes] - found[firsts]
+        order = windows.accesses.cells_of(found > 0)
+        order = order[np.argsort(cells["ts_ns"][order] + cells["span_ns"][order], kind="stable")]
+        samples = np.empty(found[cells["key"][order]].sum(), SAMPLE)
         if not len(samples):
             return samples
-        signals = self._index.find(*fields(addressed(keys), SIGNAL_KEY))
-        firsts = np.cumsum(keys["n_values"]) - keys["n_values"]
         count = _decode(keys, cells, order, windows.values, signals, firsts, self._types, samples)
         return samples[:count]
+
+    def _signals_in(self, keys: Array) -> Array:
+        """The signal of each value of each key. Most batches have the keys of the one before."""
+        keys["cell"] = 0
+        if keys.tobytes() != self._last_lookup[0]:
+            found = self._index.find(*fields(addressed(keys), SIGNAL_KEY))
+            self._last_lookup = (keys.tobytes(), found)
+        return self._last_lookup[1]
+
+
+@helper
+def _wide(values: Array, row: int, column: int) -> float:
+    """A recording keeps its values in a narrower type, where that loses nothing."""
+    return np.float64(values[row, column])
 
 
 @helper
@@ -145,9 +161,13 @@ def _decode(
             signal, at = signals[firsts[cell.key] + position], cell.values + position
             if signal < 0 or (types[signal] >= UINT32 and position + 1 == size):
                 continue
-            low, high, last = values[at, LOW], values[at, HIGH], values[at, LAST]
+            low, high, last = (
+                _wide(values, at, LOW),
+                _wide(values, at, HIGH),
+                _wide(values, at, LAST),
+            )
             if types[signal] >= UINT32:  # each word's extremes say nothing of the pair's
-                low = high = last = _joined(last, values[at + 1, LAST], types[signal])
+                low = high = last = _joined(last, _wide(values, at + 1, LAST), types[signal])
             elif types[signal] == INT16:
                 low, high, last = _signed(low, WORD), _signed(high, WORD), _signed(last, WORD)
                 low, high = min(low, high, last), max(low, high, last)
@@ -179,11 +199,21 @@ def _repeat(
 
 
 @kernel
+def _feed(windows: Array, table: Array, columns: Array, signals: Array, out: Readings) -> None:
+    for window in range(len(windows)):
+        for number, column in enumerate(columns):
+            at, given = (window, signals[number]), table[window, column]
+            if not np.isnan(given[LAST]):
+                out.low[at], out.high[at], out.last[at] = given[LOW], given[HIGH], given[LAST]
+                out.second[at] = windows[window].second
+
+
+@kernel
 def _spread(keys: Array, cells: Array, samples: Array, out: Readings) -> None:
     for sample in samples:
         cell = cells[sample.cell]
         at = (cell.window, sample.signal)
-        out.second[at] = cell.last_ns / SECOND_NS
+        out.second[at] = (cell.ts_ns + cell.span_ns) / SECOND_NS
         if keys[cell.key].action == WRITE:
             out.written[at] = sample.last
         elif keys[cell.key].action == READ:

@@ -52,7 +52,11 @@ class Symbols(NamedTuple):
     def of(cls, vectors: Array, codebook: Codebook) -> "Symbols":
         shape = vectors.shape[:2]
         symbols = cls(np.empty(shape, np.int64), *np.empty((2, *shape), np.float32))
-        _assign(np.ascontiguousarray(vectors), codebook, symbols)
+        # With a column's clusters side by side, the processor compares them all at once.
+        by_column = np.zeros((*vectors.shape[1:], N_SYMBOLS), np.float32)
+        by_column[..., :MAX_CLUSTERS] = codebook.centres.transpose(0, 2, 1)
+        squares = np.empty(N_SYMBOLS, np.float32)
+        _assign(np.ascontiguousarray(vectors), codebook, by_column, squares, symbols)
         return symbols
 
     @property
@@ -61,18 +65,22 @@ class Symbols(NamedTuple):
 
 
 @kernel
-def _assign(vectors: Array, codebook: Codebook, out: Symbols) -> None:
+def _assign(
+    vectors: Array, codebook: Codebook, by_column: Array, squares: Array, out: Symbols
+) -> None:
     for window in range(len(vectors)):
         for device in range(vectors.shape[1]):
-            vector, least, nearest = vectors[window, device], np.float32(np.inf), 0
+            vector, centres = vectors[window, device], by_column[device]
+            squares[:] = 0
+            for column in range(len(vector)):
+                if not np.isnan(vector[column]):
+                    for cluster in range(N_SYMBOLS):
+                        difference = vector[column] - centres[column, cluster]
+                        squares[cluster] += difference * difference
+            least, nearest = np.float32(np.inf), 0
             for cluster in range(codebook.n_clusters[device]):
-                centre, square = codebook.centres[device, cluster], np.float32(0)
-                for column in range(len(vector)):
-                    difference = vector[column] - centre[column]
-                    if not np.isnan(difference):
-                        square += difference * difference
-                if square < least:
-                    least, nearest = square, cluster
+                if squares[cluster] < least:
+                    least, nearest = squares[cluster], cluster
             out.nearest[window, device] = nearest
             out.distance[window, device] = np.sqrt(least) / codebook.radius[device]
             excess = 0.0

@@ -9,12 +9,12 @@ from stillwell.core.batches import DECODED, Array, Record, record
 from stillwell.core.counters import Count
 from stillwell.core.jit import helper, kernel
 from stillwell.core.spaces import stride_of
-from stillwell.core.tables import Table, find, insert
+from stillwell.core.tables import MISSING, Table, find, insert
 from stillwell.core.terms import NO_ADDRESS, REQUEST, SECOND_NS, WRITE
 
 # `partial`: the capture covers only part of this window, or of its messages.
-# `fresh`: it starts a segment.
-WINDOW = record(i8="second packets", u1="fresh partial")
+# `fresh`: it starts a segment. `dropped`: how many operations found no room.
+WINDOW = record(i8="second packets", i4="dropped", u1="fresh partial")
 
 # Keys. The last column is no part of the key: it is 1 + the key's latest cell.
 ROW = record(i8="src dst src_mac dst_mac protocol port to_server flags size action function cell")
@@ -24,21 +24,23 @@ ACCESS = record(
 )
 _CELL_COLUMN = -1
 
-# A key seen `count` times in one window, first at `ts_ns` and from `client_port`. An access's
-# values start at row `values` of the value array, whose columns are these:
-CELL = record(i8="ts_ns last_ns", i4="window key count client_port values")
+# A key seen `count` times in one window, first at `ts_ns` and from `client_port`. An access was
+# last seen `span_ns` later. Its values start at row `values` of an array with these columns:
+CELL = record(i8="ts_ns", i4="span_ns window key count client_port values")
 LOW, HIGH, LAST = range(3)
 
 # Limits within one window. Past MAX_STRANGE rows with unknown hosts, such hosts lose their
-# addresses. Past half of MAX_CELLS, unknown services lose their ports and sizes. The last quarter
-# of the access cells and of the values is kept for writes.
+# addresses; the same goes for their commands, and for their other operations. Past half of
+# MAX_CELLS, unknown services lose their ports and sizes. The last quarter of the access cells and
+# of the values is kept for commands whose sender has its address.
 MAX_CELLS, MAX_STRANGE, MAX_VALUES = 1 << 16, 1 << 10, 1 << 19
 # A batch ends at the first window boundary after it has this much.
 BATCH_CELLS, BATCH_VALUES = 1 << 16, 1 << 19
 
 # The open window is number `window`, and `open_...` says where its share of each array starts.
 PROGRESS = record(
-    i8="window next_second rows accesses values open_rows open_accesses open_values strange",
+    i8="window next_second rows accesses values open_rows open_accesses open_values "
+    "strange strange_commands strange_others first_stranger",
     u1="is_open is_fresh",
 )
 
@@ -77,7 +79,8 @@ class Familiar(NamedTuple):
 
 @helper
 def _start_cell(cell: Record, window: int, key: int, packet: Record) -> None:
-    cell.window, cell.key, cell.count, cell.ts_ns = window, key, 0, packet.ts_ns
+    cell.window, cell.key, cell.ts_ns = window, key, packet.ts_ns
+    cell.count = cell.span_ns = 0
     cell.client_port = packet.src_port if packet.to_server else packet.dst_port
 
 
@@ -105,7 +108,12 @@ def _admit(packet: Record, familiar: Familiar, progress: Record) -> bool:
     if familiar.hosts.size[0]:
         is_src_strange = find(familiar.hosts, (packet.src,)) < 0
         is_dst_strange = find(familiar.hosts, (packet.dst,)) < 0
+        if not progress.strange:
+            progress.first_stranger = packet.src if is_src_strange else packet.dst
         progress.strange += is_src_strange or is_dst_strange
+        if progress.rows - progress.open_rows < MAX_CELLS // 4:  # one busy scanner is no crowd
+            is_src_strange &= packet.src != progress.first_stranger
+            is_dst_strange &= packet.dst != progress.first_stranger
         if progress.strange > MAX_STRANGE and is_src_strange:
             packet.src, packet.src_mac, blurred = MANY, 0, True
         if progress.strange > MAX_STRANGE and is_dst_strange:
@@ -136,10 +144,10 @@ def _count_packet(packet: Record, tallies: Tallies, familiar: Familiar, counters
 
 
 @helper
-def _access_key(packet: Record, operation: Record) -> tuple[Any, ...]:
+def _access_key(client: int, packet: Record, operation: Record) -> tuple[Any, ...]:
     return (
         np.int64(operation.app) | np.int64(packet.protocol) << 32,
-        packet.src if packet.to_server else packet.dst,
+        client,
         packet.dst if packet.to_server else packet.src,
         np.int64(packet.port),
         np.int64(operation.unit),
@@ -160,35 +168,61 @@ def _names_its_values(operation: Record) -> bool:
 
 
 @helper
-def _count_operation(
-    packet: Record, operation: Record, values: Array, tallies: Tallies, counters: Array
-) -> None:
+def _is_in_crowd(client: int, is_command: bool, familiar: Familiar, progress: Record) -> bool:
+    """Whether a new access is by a stranger, after too many others of its sort."""
+    if not familiar.hosts.size[0] or find(familiar.hosts, (client,)) >= 0:
+        return False
+    if progress.strange and client == progress.first_stranger and not is_command:
+        return False
+    progress.strange_commands += is_command
+    progress.strange_others += not is_command
+    return bool(
+        (progress.strange_commands if is_command else progress.strange_others) > MAX_STRANGE
+    )
+
+
+@helper
+def _access_cell(packet: Record, operation: Record, tallies: Tallies, familiar: Familiar) -> int:
+    """Its cell in the open window, or MISSING if there is no room."""
     progress, keys = tallies.progress[0], tallies.access_keys
-    n_values = operation.n_values if _names_its_values(operation) else 0
-    key = find(keys, _access_key(packet, operation))
+    client = packet.src if packet.to_server else packet.dst
+    key = find(keys, _access_key(client, packet, operation))
+    if key >= 0 and keys.entries[key, _CELL_COLUMN] > progress.open_accesses:
+        return int(keys.entries[key, _CELL_COLUMN] - 1)
+    is_command = operation.action >= WRITE and operation.outcome == REQUEST
+    if _is_in_crowd(client, is_command, familiar, progress):
+        client, is_command = MANY, False
+        key = find(keys, _access_key(client, packet, operation))
     if key < 0 or keys.entries[key, _CELL_COLUMN] <= progress.open_accesses:
-        quarters = 4 if operation.action >= WRITE and operation.outcome == REQUEST else 3
+        n_values = operation.n_values if _names_its_values(operation) else 0
+        quarters = 4 if is_command else 3
         if (
             4 * (progress.accesses - progress.open_accesses) >= quarters * MAX_CELLS
             or 4 * (progress.values - progress.open_values + n_values) > quarters * MAX_VALUES
         ):
-            counters[Count.WINDOWS_DROPPED_OPERATIONS] += 1
-            return
+            return MISSING
         if key < 0:
-            key = insert(keys, _access_key(packet, operation))
+            key = insert(keys, _access_key(client, packet, operation))
         _start_cell(tallies.accesses[progress.accesses], progress.window, key, packet)
         tallies.accesses[progress.accesses].values = progress.values
         progress.accesses += 1
         progress.values += n_values
         keys.entries[key, _CELL_COLUMN] = progress.accesses
-    cell = tallies.accesses[keys.entries[key, _CELL_COLUMN] - 1]
-    for number in range(n_values):
-        value, seen = values[operation.values + number], tallies.values[cell.values + number]
-        seen[LOW] = min(seen[LOW], value) if cell.count else value
-        seen[HIGH] = max(seen[HIGH], value) if cell.count else value
-        seen[LAST] = value
+    return int(keys.entries[key, _CELL_COLUMN] - 1)
+
+
+@helper
+def _count_operation(
+    cell: Record, packet: Record, operation: Record, values: Array, all_seen: Array
+) -> None:
+    given, seen, is_first = values[operation.values :], all_seen[cell.values :], not cell.count
+    for number in range(np.uint64(operation.n_values if _names_its_values(operation) else 0)):
+        value = given[number]
+        seen[number, LOW] = value if is_first else min(seen[number, LOW], value)
+        seen[number, HIGH] = value if is_first else max(seen[number, HIGH], value)
+        seen[number, LAST] = value
     cell.count += 1
-    cell.last_ns = packet.ts_ns
+    cell.span_ns = packet.ts_ns - cell.ts_ns
 
 
 @helper
@@ -197,7 +231,8 @@ def close_window(tallies: Tallies, is_last: bool) -> bool:
     progress = tallies.progress[0]
     tallies.windows[progress["window"]]["partial"] |= is_last
     progress["window"] += 1
-    progress["is_open"], progress["is_fresh"], progress["strange"] = False, is_last, 0
+    progress["is_open"], progress["is_fresh"] = False, is_last
+    progress["strange"] = progress["strange_commands"] = progress["strange_others"] = 0
     progress["open_rows"], progress["open_accesses"] = progress["rows"], progress["accesses"]
     progress["open_values"] = progress["values"]
     return bool(
@@ -234,13 +269,20 @@ def tally(
             window = tallies.windows[progress.window]
             window.second = second if progress.is_fresh else progress.next_second
             window.fresh = window.partial = progress.is_fresh
-            window.packets, progress.next_second, progress.is_open = 0, window.second + 1, True
+            window.packets = window.dropped = 0
+            progress.next_second, progress.is_open = window.second + 1, True
         if packet.status != DECODED:
             continue
         tallies.windows[progress.window].packets += 1
         tallies.windows[progress.window].partial |= packet.is_cut
         while following < len(operations) and operations[following].packet == number:
-            _count_operation(packet, operations[following], values, tallies, counters)
+            operation = operations[following]
+            cell = _access_cell(packet, operation, tallies, familiar)
+            if cell == MISSING:
+                counters[Count.WINDOWS_DROPPED_OPERATIONS] += 1
+                tallies.windows[progress.window].dropped += 1
+            else:
+                _count_operation(tallies.accesses[cell], packet, operation, values, tallies.values)
             following += 1
         _count_packet(packet, tallies, familiar, counters)
     return len(packets)

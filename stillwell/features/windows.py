@@ -9,7 +9,7 @@ import numpy as np
 
 from stillwell.core.batches import Array, Traffic
 from stillwell.core.state import Stateful
-from stillwell.core.tables import Table
+from stillwell.core.tables import Index, Table
 from stillwell.features.tally import ACCESS, CELL, ROW, Familiar, Tallies, close_window, tally
 
 
@@ -84,8 +84,13 @@ class Windows:
             ):
                 starts = np.cumsum(sizes) - sizes
                 cells[name] += np.repeat(starts, [len(part.cells) for part in tallies])
-            return Tally(np.concatenate([part.keys for part in tallies]), cells)
+            keys = np.concatenate([part.keys for part in tallies])
+            same = Index(*(keys[name] for name in (keys.dtype.names or ())[:-1]))
+            cells["key"] = same.numbers.astype(np.int32)[cells["key"]]
+            return Tally(keys[same.first], cells)
 
+        if len(batches) == 1:
+            return batches[0]
         return cls(
             np.concatenate([batch.windows for batch in batches], dtype=batches[0].windows.dtype),
             joined([batch.rows for batch in batches]),

@@ -1,11 +1,13 @@
 """The whole of ingest as one stage: frames in, traffic out."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import numpy as np
 
 from stillwell.core.addresses import AddressBook
-from stillwell.core.batches import PACKET, Frames, Traffic
+from stillwell.core.ahead import ahead
+from stillwell.core.batches import PACKET, Array, Frames, Traffic
 from stillwell.core.counters import new_counters
 from stillwell.core.state import Stateful
 from stillwell.core.tables import Index
@@ -17,6 +19,8 @@ from stillwell.ingest.flows import Flows, Services, follow, room_for
 from stillwell.ingest.formats import MAX_FRAME_BYTES
 from stillwell.ingest.memory import Memory
 from stillwell.ingest.packets import RECENT, RECENT_SIZE, decode_frames
+
+_AHEAD = 4  # batches
 
 
 class Decoder(Stateful):
@@ -46,8 +50,11 @@ class Decoder(Stateful):
         self._recent = np.zeros(RECENT_SIZE, RECENT)
         self._ipv6_seen = self.book.seen
         self._flows, self._memory = Flows.empty(), Memory.empty(self.book.spaces)
-        self._packets = np.zeros(BATCH_FRAMES, PACKET)
-        self._out = Output.empty(*room_for(MAX_FRAME_BYTES), self.counters, self._memory)
+        self._buffers = deque([self._new_buffers()])
+
+    def _new_buffers(self) -> tuple[Array, Output]:
+        out = Output.empty(*room_for(MAX_FRAME_BYTES), self.counters, self._memory)
+        return np.zeros(BATCH_FRAMES, PACKET), out
 
     def push(self, frames: Frames) -> Iterator[Traffic]:
         for steady in self._clock.push(frames):
@@ -62,17 +69,28 @@ class Decoder(Stateful):
             yield from self.push(frames)
         yield from self.finish()
 
+    def run_ahead(
+        self, source: Iterable[Frames], on_each: Callable[[Traffic], Traffic] = lambda one: one
+    ) -> Iterator[Traffic]:
+        """`run` in a thread. A source soon reuses its frames, so only `on_each` may read those."""
+        self._buffers.extend(self._new_buffers() for _ in range(len(self._buffers), _AHEAD))
+        return ahead(map(on_each, self.run(source)), _AHEAD)
+
     def _decode(self, frames: Frames) -> Iterator[Traffic]:
-        data, out = frames.data, self._out
+        data = frames.data
         for start in range(0, len(frames.records), BATCH_FRAMES):
             records = frames.records[start : start + BATCH_FRAMES]
-            packets = self._packets[: len(records)]
+            packets = self._buffers[0][0][: len(records)]
             packets.view(np.uint8)[:] = 0
             decode_frames(data, records, packets, self._recent, self._ipv6_seen, self.counters)
-            while len(packets):
+            while len(records):
+                out = self._buffers[0][1]
                 done = follow(data, packets, self._flows, self.services, out)
                 if not done:
                     raise ValueError(f"a frame is longer than {MAX_FRAME_BYTES:,} bytes")
                 operations = out.operations[: out.used["operations"][0]]
                 yield Traffic(Frames(data, records[:done]), packets[:done], operations, out.values)
-                records, packets = records[done:], packets[done:]
+                self._buffers.rotate()
+                records, rest = records[done:], packets[done:]
+                packets = self._buffers[0][0][: len(records)]
+                packets[:] = rest

@@ -10,6 +10,7 @@ from stillwell.core.terms import SECOND_NS
 from stillwell.detectors import kinds
 from stillwell.detectors.contract import Detector, Reason, Scores, certain, subjects
 from stillwell.detectors.grants import TOO_BROAD
+from stillwell.detectors.phrases import counted
 from stillwell.features.extractor import Extractor, Features
 
 ONE_WAY_WINDOWS = 5
@@ -38,6 +39,15 @@ class Health(Detector):
             lambda window: Reason(
                 f"no packet at all for {features.idle[window]} s",
                 f"traffic within {self.known.baseline.quiet_after_s} s; check the mirror port",
+            ),
+        )
+        dropped = features.windows.windows["dropped"]
+        yield alarm(
+            kinds.DROPS,
+            dropped > 0,
+            lambda window: Reason(
+                f"{counted(dropped[window], 'operation')} in 1 s found no room, and went unjudged",
+                "far fewer distinct operations; so many may be meant to hide a command",
             ),
         )
         failures = [f"{name} raised {error}" for name, error in self.plugin_errors.items() if error]

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -23,12 +24,14 @@ from stillwell.core.terms import (
     protocol_name,
 )
 from stillwell.features.conversations import ends, is_upkeep
-from stillwell.features.windows import Tally, Windower, Windows
+from stillwell.features.windows import Windower, Windows
 from stillwell.ingest.apps import undecoded_name
 from stillwell.ingest.decoder import Decoder
 
 MAX_ENTRIES = 20_000  # in each list
 PASSING = 3  # packets
+
+Counts = Counter[tuple[int, ...]]
 
 
 def describe_table(export: Export) -> dict[str, Any]:
@@ -54,50 +57,64 @@ def describe_table(export: Export) -> dict[str, Any]:
     }
 
 
-class _Totals(Counter[tuple[int, ...]]):
+class _Totals:
     """Counts by key, for `MAX_ENTRIES` keys. When it is full, those seen in passing make room."""
 
-    is_complete, _refused = True, 0
+    def __init__(self, width: int) -> None:
+        self.keys, self.counts = np.zeros((width, 0), np.int64), np.zeros(0, np.int64)
+        self.is_complete, self._refused = True, 0
+        self._index = Index(*self.keys)
 
-    def add(self, tally: Tally, *columns: Array) -> None:
-        counts = np.bincount(tally.cells["key"], tally.cells["count"], len(tally.keys))
-        index = Index(*columns)
-        keys = map(tuple, np.stack(columns, axis=1)[index.first].tolist())
-        for key, count in zip(keys, index.sum(counts).tolist(), strict=True):
-            if key in self or len(self) < MAX_ENTRIES:
-                self[key] += int(count)
-            else:
-                self.is_complete, self._refused = False, self._refused + 1
+    def add(self, counts: Array, *columns: Array) -> None:
+        row = self._index.group_of(*columns)
+        self.counts += np.bincount(row + 1, counts, len(self.counts) + 1)[1:].astype(np.int64)
+        if not len(new := np.flatnonzero(row < 0)):
+            return
+        keys = np.array([column[new] for column in columns])
+        index, room = Index(*keys), MAX_ENTRIES - len(self.counts)
+        self.keys = np.hstack([self.keys, keys[:, index.first[:room]]])
+        self.counts = np.append(self.counts, index.sum(counts[new])[:room].astype(np.int64))
+        self._refused += max(len(index) - room, 0)
+        self.is_complete &= len(index) <= room
         if self._refused > MAX_ENTRIES // 4:
-            self._refused = 0
-            for key in [key for key, count in self.items() if count <= PASSING]:
-                del self[key]
+            self._refused, is_kept = 0, self.counts > PASSING
+            self.keys, self.counts = self.keys[:, is_kept], self.counts[is_kept]
+        self._index = Index(*self.keys)
+
+    def counter(self) -> Counts:
+        return Counter(
+            dict(zip(map(tuple, self.keys.T.tolist()), self.counts.tolist(), strict=True))
+        )
 
 
 class Inventory:
     def __init__(self, counters: Array, book: AddressBook) -> None:
         self.counters, self.book = counters, book
-        self._senders, self._talks, self._messages, self._polls = (_Totals() for _ in range(4))
+        self._senders, self._talks, self._messages, self._polls = map(_Totals, (2, 4, 8, 6))
         self.seconds, self._bounds = 0, list[int]()
 
     @classmethod
     def of(cls, source: Iterable[Frames], max_gap_s: int) -> "Inventory":
         decoder = Decoder(max_gap_s=max_gap_s)
         inventory = cls(decoder.counters, decoder.book)
-        for windows in Windower(decoder.counters).run(decoder.run(source)):
+        for windows in Windower(decoder.counters).run(decoder.run_ahead(source)):
             inventory.add(windows)
         return inventory
 
     def add(self, windows: Windows) -> None:
-        rows, accesses = windows.rows, windows.accesses
-        self._senders.add(rows, *fields(rows.keys, "src src_mac"))
-        self._talks.add(rows, *ends(rows.keys), *fields(rows.keys, "protocol port"))
-        self._messages.add(
-            accesses, *fields(accesses.keys, "server port unit app client action function outcome")
+        rows, accesses = windows.rows.keys, windows.accesses.keys
+        packets, messages = (
+            np.bincount(cells["key"], cells["count"], len(keys))
+            for keys, cells in (windows.rows, windows.accesses)
         )
-        is_poll = (accesses.keys["action"] == READ) & (accesses.keys["outcome"] == REQUEST)
-        polled = fields(accesses.keys, "server port unit client space address")
-        self._polls.add(accesses, *(column * is_poll for column in polled))
+        self._senders.add(packets, *fields(rows, "src src_mac"))
+        self._talks.add(packets, *ends(rows), *fields(rows, "protocol port"))
+        self._messages.add(
+            messages, *fields(accesses, "server port unit app client action function outcome")
+        )
+        is_poll = (accesses["action"] == READ) & (accesses["outcome"] == REQUEST)
+        polled = fields(accesses[is_poll], "server port unit client space address")
+        self._polls.add(messages[is_poll], *polled)
         self.seconds += len(windows)
         seconds = self._bounds + windows.windows["second"].tolist()
         self._bounds = [min(seconds), max(seconds)]
@@ -105,16 +122,20 @@ class Inventory:
     def report(self) -> dict[str, Any]:
         times = list(map(iso_time, self._bounds))
         start, end = times if times else (None, None)
-        text = self.book.text
-        apps = {(k[4], *k[:2]): APPS[k[3]] for k in self._messages if k[-1] != MALFORMED}
+        text, talks, messages = (
+            cache(self.book.text),
+            self._talks.counter(),
+            self._messages.counter(),
+        )
+        apps = {(k[4], *k[:2]): APPS[k[3]] for k in messages if k[-1] != MALFORMED}
         return nested(self.counters) | {
             "start": start,
             "end": end,
             "seconds": self.seconds,
-            "not_understood": self._not_understood(),
+            "not_understood": self._not_understood(talks, messages),
             "complete": all(t.is_complete for t in (self._senders, self._talks, self._messages)),
             "hosts": self._hosts(),
-            "devices": self._devices(),
+            "devices": self._devices(messages),
             "conversations": [
                 {
                     "client": text(client),
@@ -124,25 +145,23 @@ class Inventory:
                     "app": undecoded_name(protocol, port) or apps.get((client, server, port), ""),
                     "packets": packets,
                 }
-                for (client, server, protocol, port), packets in self._talks.most_common()
+                for (client, server, protocol, port), packets in talks.most_common()
             ],
         }
 
-    def _not_understood(self) -> float:
+    def _not_understood(self, talks: Counts, messages: Counts) -> float:
         """The share of packets that are broken, or neither upkeep nor in a decoded conversation."""
-        decoded = {(key[4], *key[:2]) for key in self._messages if key[-1] < MALFORMED}
-        talks, packets = np.array(list(self._talks)).reshape(-1, 4), list(self._talks.values())
-        is_known = is_upkeep(*talks.T[2:]) | np.array(
-            [(c, s, p) in decoded for c, s, _, p in self._talks], bool
-        )
+        decoded = {(key[4], *key[:2]) for key in messages if key[-1] < MALFORMED}
+        packets, is_decoded = self._talks.counts, [(c, s, p) in decoded for c, s, _, p in talks]
+        is_known = is_upkeep(*self._talks.keys[2:]) | np.array(is_decoded, bool)
         lost = self.counters[[Count.CAPTURE_UNDECODABLE, Count.CAPTURE_UNKNOWN_LINK]].sum()
         return round(
-            float((np.sum(packets, where=~is_known) + lost) / max(sum(packets) + lost, 1)), 4
+            float((np.sum(packets, where=~is_known) + lost) / max(packets.sum() + lost, 1)), 4
         )
 
     def _hosts(self) -> list[dict[str, Any]]:
         hosts: dict[int, dict[str, Any]] = {}
-        for (host, mac), packets in sorted(self._senders.items()):
+        for (host, mac), packets in sorted(self._senders.counter().items()):
             entry = hosts.setdefault(
                 host, {"address": self.book.text(host), "macs": [], "packets": 0}
             )
@@ -150,13 +169,13 @@ class Inventory:
             entry["packets"] += packets
         return sorted(hosts.values(), key=lambda entry: -entry["packets"])
 
-    def _devices(self) -> list[dict[str, Any]]:
+    def _devices(self, all_messages: Counts) -> list[dict[str, Any]]:
         by_device = defaultdict(list)
-        for key, count in sorted(self._messages.items()):
+        for key, count in sorted(all_messages.items()):
             if key[-1] < MALFORMED:
                 by_device[key[:4]].append((*key[4:], count))
-        devices, polls = [], Counter[tuple[int, ...]]()
-        for key, count in self._polls.items():
+        devices, polls = [], Counts()
+        for key, count in self._polls.counter().items():
             polls[key[:3]] = max(polls[key[:3]], count)
         for (server, port, unit, app), messages in by_device.items():
             requests = [message for message in messages if message[3] == REQUEST]

@@ -82,7 +82,8 @@ class Keeper:
         ]
         span_s = plots.AFTER * self._judge.window_s
         self._plots, ripe = self._split(self._plots + fresh, span_s)
-        changes += self._draw(ripe + self._split(fresh, span_s)[0])
+        sketches = self._split(fresh, span_s)[0] if self._troubles else []  # a replay soon has more
+        changes += self._draw(ripe + sketches)
         self._pcaps, ripe = self._split(self._pcaps, evidence.AFTER_S)
         self._put(changes + self._cut(ripe) + self._facts())
         self._past.trim()
@@ -115,7 +116,8 @@ class Keeper:
     def _cut(self, wishes: list[_Wish]) -> list[Document]:
         if not (tape := self.tape):
             return []
-        changes = [w.key | {"evidence": tape.pcap(w.alert.subject, w.key_ns)} for w in wishes]
+        pcaps = tape.pcaps([(one.alert.subject, one.key_ns) for one in wishes])
+        changes = [one.key | {"evidence": pcap} for one, pcap in zip(wishes, pcaps, strict=True)]
         if self._troubles:  # in a replay, time may step back to what is not judged yet
             tape.forget_before((self._now_s - evidence.BEFORE_S - evidence.AFTER_S) * SECOND_NS)
         return changes

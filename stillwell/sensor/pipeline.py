@@ -74,14 +74,14 @@ class Sensor(Stateful):
 
     def push(self, frames: Frames) -> Iterator[Verdicts]:
         """Take in frames. Windows are judged once a batch of them is full."""
-        return self._take(self._decoder.push(frames))
+        return self._take(map(self._taped, self._decoder.push(frames)))
 
     def drain(self) -> Iterator[Verdicts]:
         """Judge the windows that have closed, without waiting for a full batch."""
         return map(self._judge, self._windower.drain())
 
     def finish(self) -> Iterator[Verdicts]:
-        yield from self._take(self._decoder.finish())
+        yield from self._take(map(self._taped, self._decoder.finish()))
         yield from map(self._judge, self._windower.finish())
         if self._keeper:
             self._keeper.finish()
@@ -95,8 +95,8 @@ class Sensor(Stateful):
                 self._kept(self.judge.judge(w)) for w in windows.batches(self.judge.max_windows)
             )
         due = time.monotonic() + MAX_WAIT_S
-        for frames in source:
-            yield from self.push(frames)
+        for traffic in self._decoder.run_ahead(source, self._taped):
+            yield from self._take([traffic])
             if time.monotonic() >= due:
                 yield from self.drain()
                 due = time.monotonic() + MAX_WAIT_S
@@ -119,11 +119,14 @@ class Sensor(Stateful):
             self._keeper.keep(verdicts)
         return verdicts
 
+    def _taped(self, traffic: Traffic) -> Traffic:
+        if self._keeper and self._keeper.tape:
+            self._keeper.tape.add(traffic.frames)
+        return traffic
+
     def _take(self, batches: Iterable[Traffic]) -> Iterator[Verdicts]:
         keeper = self._keeper
         for traffic in batches:
-            if keeper and keeper.tape:
-                keeper.tape.add(traffic.frames)
             yield from map(self._judge, self._windower.push(traffic))
             if keeper and keeper.tape and keeper.tape.is_due:
                 yield from self.drain()

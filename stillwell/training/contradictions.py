@@ -1,5 +1,7 @@
 """Examples for the CRF: windows with a device's state swapped in from another time, and labels."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from stillwell.core.batches import Array
@@ -11,6 +13,7 @@ from stillwell.detectors.strain import on_duty
 from stillwell.detectors.tension import Witnesses
 from stillwell.features.extractor import Features
 from stillwell.features.history import N_VIEWS
+from stillwell.features.layout import Layout
 from stillwell.features.predictor import Predictors, predict
 from stillwell.training.crf import Cases, fit_structure, fit_weights
 from stillwell.training.labelled import culprits
@@ -24,23 +27,25 @@ _SAMPLED_LABELS, _SAMPLED_VIEWS, _MAX_SAMPLES = 200_000, 1 << 25, 8000
 
 def fit_global(
     model: Model,
-    features: Features,
-    windows: Array,
+    is_absent: Array,
+    views_at: Callable[[Array], Array],
     symbols: Array,
     n_views: int,
     attacks: list[tuple[Event, Features]],
     random: np.random.Generator,
 ) -> Crf:
-    """`symbols` are those of `windows`, which number some of the features'."""
-    layout, predictors = features.extractor.layout, model.part(Predictors)
-    chosen = on_duty(predictors, features.extractor.is_absent, is_step=False)
+    """`views_at` gives the views for some rows of `symbols`."""
+    layout, predictors = model.part(Layout), model.part(Predictors)
+    chosen = on_duty(predictors, is_absent, is_step=False)
     witnesses = Witnesses.of(model, chosen)
 
     def tension(views: Array) -> Array:
         return witnesses.tension(predict(predictors, chosen, np.ascontiguousarray(views)).z)
 
     count = min(
-        _SAMPLED_LABELS // symbols.shape[1], _SAMPLED_VIEWS // len(features.views), _MAX_SAMPLES
+        _SAMPLED_LABELS // symbols.shape[1],
+        _SAMPLED_VIEWS // ((len(layout.signals) + 1) * N_VIEWS),
+        _MAX_SAMPLES,
     )
     true, donor = random.integers(len(symbols), size=(2, count))
     is_swapped = random.random((count, symbols.shape[1])) < SWAPPED_SHARE
@@ -48,7 +53,7 @@ def fit_global(
     by_signal = np.pad(is_swapped[:, layout.traits["owner"]], ((0, 0), (0, 1)))
     views = np.where(
         np.repeat(by_signal.T, N_VIEWS, axis=0),
-        *(features.views[:, windows[w]] for w in (donor, true)),
+        *np.hsplit(views_at(np.append(donor, true)), 2),
     )
     is_tied = np.isin(np.arange(symbols.shape[1]), witnesses.roles["device"])
     cases = [Cases(shown, tension(views), is_swapped & ((shown != symbols[true]) | is_tied))]

@@ -6,21 +6,23 @@ from stillwell.core.batches import Array
 from stillwell.core.model import Model
 from stillwell.detectors.classifier import Classes
 from stillwell.detectors.strain import Units
-from stillwell.features.extractor import SCHEMA, Extractor, Features
+from stillwell.features.extractor import SCHEMA, Extractor
 from stillwell.features.known import Known
 from stillwell.features.predictor import Predictors
-from stillwell.features.symbols import Codebook, Scaling, Symbols
+from stillwell.features.symbols import N_TRAFFIC, Codebook, Scaling, Symbols
 from stillwell.features.windows import Windows
 from stillwell.sensor.settings import Settings
-from stillwell.training import gru, habits
+from stillwell.training import gru
 from stillwell.training.baseline import fit_baseline
 from stillwell.training.contradictions import fit_global
 from stillwell.training.examples import Examples, make_examples
+from stillwell.training.habits import fit_habits
 from stillwell.training.labelled import Lesson, labelled_examples, lessons_of, merged
 from stillwell.training.layout import fit_layout
 from stillwell.training.predictors import Planner, assemble
 from stillwell.training.recording import Recording
 from stillwell.training.row_models import RowSet, fit_row_models
+from stillwell.training.strips import MAX_STRIP, sampled_views, strips, views_at
 from stillwell.training.survey import survey_signals
 from stillwell.training.symbols import fit_codebook, fit_scaling
 
@@ -39,9 +41,7 @@ class Study:
             windows, self.survey.signals, self.survey.names, recording.book
         )
         self.known = Known(self.baseline, recording.book)
-        self.layout, kin = fit_layout(windows, recording.window_s, self.survey, self.known)
-        self._planner = Planner(self.extractor().extract(windows).views, self.layout, kin)
-        self._experts = self._planner.plan(with_spares=bool(recording.export))
+        self._plan(windows)
         self.lessons = lessons_of(recording.views[0], recording.events, recording.window_s)
         if recording.feed.has_packets:
             injected, self.trials = make_examples(
@@ -54,11 +54,19 @@ class Study:
         busy = np.flatnonzero(windows.windows["packets"])
         self._starts = busy[len(busy) * np.arange(1, FOLDS) // FOLDS]
 
+    def _plan(self, windows: Windows) -> None:
+        window_s = self.recording.window_s
+        self.layout, kin, views = fit_layout(windows, window_s, self.survey, self.known)
+        self._planner = Planner(views, self.layout, kin, len(windows) * window_s)
+        self._experts = self._planner.plan(with_spares=bool(self.recording.export))
+
     def extractor(self, model: Model | None = None) -> Extractor:
         coding = (model.part(Scaling), model.part(Codebook)) if model else None
         return Extractor(self.known, self.layout, self.recording.feed, coding)
 
     def part(self, fold: int, inside: bool) -> list[Windows]:
+        if fold == WHOLE:
+            return self.views
         folds = (
             np.searchsorted(self._starts, np.arange(len(view)), "right") for view in self.views
         )
@@ -83,7 +91,7 @@ class Study:
     def fit_predictors(self, without: int = WHOLE) -> Predictors:
         if without == WHOLE:
             return assemble(self._experts, self.layout.traits)
-        views = self.extractor().extract(self.part(without, inside=False)[0]).views
+        views = sampled_views(self.part(without, inside=False)[0], self.layout, self.survey.columns)
         return assemble(
             [(brief, self._planner.fit(brief, views)) for brief, _ in self._experts],
             self.layout.traits,
@@ -91,30 +99,46 @@ class Study:
 
     def fit(self, predictors: Predictors, units: Units, without: int = WHOLE) -> Model:
         """All but the thresholds, which come from what was left out."""
-        views = self.part(without, inside=False)
-        features = self.extractor().extract(Windows.join(views))
-        plain = self.extractor().extract(views[0]) if views[1:] else features
-        model = Model(self.baseline, SCHEMA)
+        views, model = self.part(without, inside=False), Model(self.baseline, SCHEMA)
         model.put(self.layout, predictors, units)
-        model.put(habits.fit_spells(plain), habits.fit_commanded(plain), habits.fit_noisy(plain))
+        model.put(*fit_habits(strips(views[0], self.layout, self.survey.columns)))
+        windows = Windows.join(views)
+        scaling = fit_scaling(self.layout, self.survey.readings(windows), len(views))
+        model.put(scaling)
+        is_whole = windows.windows["partial"] == 0
+        whole = np.flatnonzero(is_whole | ~is_whole.any())
+        rows, vectors = self._describe(windows, whole, scaling)
         if self.recording.feed.has_packets:
             is_kept = self.fold_at(self._examples.second) != without
             examples = Examples(*(part[is_kept | ~is_kept.any()] for part in self._examples))
             model.put(Classes(np.array(self._classes)))
-            fit_row_models(model, RowSet.of(features.rows, examples), self.settings)
-        self._fit_devices(model, features, len(views), self.lessons_in(without, inside=False))
-        return model
-
-    def _fit_devices(
-        self, model: Model, features: Features, n_views: int, lessons: list[Lesson]
-    ) -> None:
-        random, scaling = np.random.default_rng(self.settings.seed), fit_scaling(features, n_views)
-        is_whole = features.windows.windows["partial"] == 0
-        windows = np.flatnonzero(is_whole | ~is_whole.any())
-        vectors = scaling.vectors(features.traffic, features.values)[windows]
+            fit_row_models(model, RowSet.of(rows, examples), self.settings)
+        random = np.random.default_rng(self.settings.seed)
         codebook = fit_codebook(vectors, random)
         symbols = Symbols.of(vectors, codebook).nearest
+        del vectors
         model.graphs["gru"] = gru.export(gru.fit_grus(symbols, self.settings.seed))
-        model.put(scaling, codebook, gru.count_visits(symbols, n_views))
+        model.put(codebook, gru.count_visits(symbols, len(views)))
+
+        def views_for(chosen: Array) -> Array:
+            return views_at(windows, self.layout, self.survey.columns, whole[chosen])
+
+        lessons, is_absent = self.lessons_in(without, inside=False), self.extractor().is_absent
         attacks = [(one.event, self.extractor(model).extract(one.windows)) for one in lessons]
-        model.put(fit_global(model, features, windows, symbols, n_views, attacks, random))
+        model.put(fit_global(model, is_absent, views_for, symbols, len(views), attacks, random))
+        return model
+
+    def _describe(
+        self, windows: Windows, chosen: Array, scaling: Scaling
+    ) -> tuple[list[tuple[Array, Array]], Array]:
+        """The counted rows of each batch, and the devices' vectors in the chosen windows."""
+        shape = (len(chosen), len(scaling.signal), N_TRAFFIC + scaling.signal.shape[1])
+        rows, vectors, extractor = [], np.empty(shape, np.float32), self.extractor()
+        size = max(
+            MAX_STRIP // (len(self.layout.signals) + N_TRAFFIC * len(scaling.signal)) // 4, 1
+        )
+        for number, features in enumerate(map(extractor.extract, windows.batches(size))):
+            rows.append(features.rows.counted())
+            own = slice(*np.searchsorted(chosen, [number * size, (number + 1) * size]))
+            vectors[own] = scaling.vectors(features.traffic, features.values)[chosen[own] % size]
+        return rows, vectors

@@ -1,5 +1,7 @@
 """Habits of single signals: how long states last, what obeys writes, and what is noisy."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from stillwell.core.batches import Array
@@ -7,7 +9,9 @@ from stillwell.core.terms import ANALOGUE, DAY_S, IGNORED, STATE
 from stillwell.detectors.dwell import BLIP, CONSTANT, SPELL, Runs, Spells
 from stillwell.detectors.readback import MAX_LAG, Commanded, Orders
 from stillwell.detectors.replay import Noisy, Repeats
-from stillwell.features.extractor import Features
+from stillwell.features.extractor import Course
+from stillwell.features.layout import Layout
+from stillwell.training.strips import Strip
 
 MIN_SPELLS = 8
 DOUBT = 32  # spells: with only this many, their spread is taken to be twice what they showed
@@ -17,12 +21,21 @@ MIN_WRITES = 5
 REPLAY_NATS, MIN_NOISE_NATS, MIN_NOISY_READINGS = 64, 1.25, 100
 
 
-def fit_spells(features: Features) -> Spells:
-    layout = features.extractor.layout
+def fit_habits(strips: Iterable[Strip]) -> tuple[Spells, Commanded, Noisy]:
+    found = [(_spells(*strip), _commanded(*strip), _noisy(*strip)) for strip in strips]
+    spells, commanded, noisy = (
+        map(np.concatenate, zip(*parts, strict=True)) for parts in zip(*found, strict=True)
+    )
+    return Spells(*spells), Commanded(*commanded), Noisy(*noisy)
+
+
+def _spells(first: int, layout: Layout, course: Course) -> Spells:
     states = np.flatnonzero(layout.traits["kind"] == STATE)
     spells, constants = [], []
-    is_long = len(features.windows) * layout.window_s >= CONSTANT_DAYS * DAY_S
-    for signal, values, lengths, is_over in zip(states, *Runs(states).of(features), strict=True):
+    is_long = len(course.windows) * layout.window_s >= CONSTANT_DAYS * DAY_S
+    for signal, values, lengths, is_over in zip(
+        first + states, *Runs(states).of(course), strict=True
+    ):
         levels = np.unique(values[~np.isnan(values)])
         if len(levels) == 1 and is_long:
             constants.append((signal, levels[0], 0.01 * abs(levels[0]) * (levels[0] % 1 != 0)))
@@ -38,16 +51,14 @@ def fit_spells(features: Features) -> Spells:
     return Spells(np.array(spells, SPELL), np.array(constants, CONSTANT))
 
 
-def fit_commanded(features: Features) -> Commanded:
-    traits, readings = features.extractor.layout.traits, features.readings
+def _commanded(first: int, layout: Layout, course: Course) -> Commanded:
+    traits, readings = layout.traits, course.readings
     writes = np.count_nonzero(~np.isnan(readings.written), axis=0)
     signals = np.flatnonzero(
         (writes > 0) & (traits["kind"] != IGNORED) & ~np.isnan(readings.last).all(axis=0)
     )
     obeys, holds = (
-        Orders(Commanded(signals, np.full(len(signals), strict)))
-        .of(features)["disputes"]
-        .max(axis=0)
+        Orders(Commanded(signals, np.full(len(signals), strict))).of(course)["disputes"].max(axis=0)
         <= MAX_LAG
         for strict in (False, True)
     )
@@ -57,19 +68,19 @@ def fit_commanded(features: Features) -> Commanded:
         for signal in signals
     ]
     obeys &= np.array(is_shown, bool)
-    return Commanded(signals[obeys], (holds & (writes[signals] >= MIN_WRITES))[obeys])
+    return Commanded(first + signals[obeys], (holds & (writes[signals] >= MIN_WRITES))[obeys])
 
 
-def fit_noisy(features: Features) -> Noisy:
-    traits = features.extractor.layout.traits
+def _noisy(first: int, layout: Layout, course: Course) -> Noisy:
+    traits = layout.traits
     signals = np.flatnonzero(traits["kind"] == ANALOGUE)
-    found = [_noise(features.readings.last[:, s], traits["resolution"][s]) for s in signals]
+    found = [_noise(course.readings.last[:, s], traits["resolution"][s]) for s in signals]
     nats, blurs = np.reshape(found, (-1, 2)).T
     is_noisy = nats >= MIN_NOISE_NATS
     lengths = np.ceil(REPLAY_NATS / np.minimum(nats[is_noisy], REPLAY_NATS / 8)).astype(np.int64)
     noisy = Noisy(signals[is_noisy], lengths, blurs[is_noisy])
-    is_fresh = ~Repeats(noisy).of(features)[0].any(axis=0)
-    return Noisy(*(part[is_fresh] for part in noisy))
+    is_fresh = ~Repeats(noisy).of(course)[0].any(axis=0)
+    return Noisy(*(part[is_fresh] for part in noisy._replace(signals=first + noisy.signals)))
 
 
 def _noise(values: Array, resolution: float) -> tuple[float, float]:

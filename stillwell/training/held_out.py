@@ -27,14 +27,15 @@ from stillwell.training.survey import ranged
 from stillwell.training.trials import Stage, Trial
 
 STRENGTHS = (0.01, 0.03, 0.1)  # of a signal's span; a drill uses others
-TRIALS_OF_KIND, NETWORK_TRIALS = 16, 20
+NETWORK_TRIALS = 20
+# Each trial judges the whole plant, so a large one gets fewer: from the least to the most.
+TRIALS_OF_KIND, TRIED_SIGNALS = (2, 16), 1 << 15
 MAX_STAGE_WINDOWS = 8192
 
 
 class HeldOut:
     def __init__(self, study: Study, fold: int, model: Model) -> None:
         self._study, self._fold, self._model = study, fold, model
-        self._views = study.part(fold, inside=True)
 
     def _batches(self, windows: Windows) -> Iterator[Windows]:
         return windows.batches(batch_size(self._study.layout, self._model.part(Predictors)))
@@ -58,7 +59,8 @@ class HeldOut:
                 [np.zeros((len(FLOORS), 0)), *map(peaks, map(extractor.extract, batches))]
             )
 
-        clean, trials = joined(self._views), list(self._trials())
+        views = study.part(self._fold, inside=True)
+        clean, trials = joined(views), list(self._trials(views[0]))
         attacks = [
             by_moment(peaks(extractor.extract(t.windows, t.tamper))[:, t.start :]) for t in trials
         ]
@@ -73,27 +75,28 @@ class HeldOut:
             np.hstack([clean[:, :0], *labelled]),
         )
 
-    def _trials(self) -> Iterator[Trial]:
+    def _trials(self, windows: Windows) -> Iterator[Trial]:
         study, random = self._study, np.random.default_rng([self._study.settings.seed, self._fold])
         own = [
             t for t in study.trials if study.fold_at(t.windows.windows["second"][0]) == self._fold
         ]
         yield from own[:NETWORK_TRIALS]
-        stage = Stage(self._views[0].between(0, MAX_STAGE_WINDOWS), study.extractor())
+        stage = Stage(windows.between(0, MAX_STAGE_WINDOWS), study.extractor())
+        count = np.clip(TRIED_SIGNALS // (len(study.layout.signals) + 1), *TRIALS_OF_KIND)
         for kind in FAULTS:
             signals = stage.targets(kind)
-            for signal in random.choice(signals, TRIALS_OF_KIND) if len(signals) else ():
+            for signal in random.choice(signals, count) if len(signals) else ():
                 yield from stage.trial(kind, signal, random.choice(STRENGTHS), random)
 
     def false_incidents(self, thresholds: dict[str, float]) -> list[str]:
         """Run the whole sensor on the fold, which neither its baseline nor these have seen."""
         study, rest = self._study, self._study.part(self._fold, inside=False)[0]
-        signals = ranged(study.survey, study.extractor().reader.of(rest))
+        signals = ranged(study.survey, rest)
         baseline = fit_baseline(rest, signals, study.survey.names, study.recording.book)
+        del rest
         model = replace(self._model, baseline=baseline, thresholds=thresholds)
         settings = Settings(incident_quiet_s=study.settings.incident_quiet_s)
         judge = Judge(model, settings, study.recording.feed)
-        alerts = (
-            a["alert"] for batch in self._batches(self._views[0]) for a in judge.judge(batch).alerts
-        )
+        batches = self._batches(study.part(self._fold, inside=True)[0])
+        alerts = (a["alert"] for batch in batches for a in judge.judge(batch).alerts)
         return [alert["signature"] for alert in alerts if alert["severity"] <= NOTABLE]

@@ -63,12 +63,12 @@ class Brief(NamedTuple):
 
 
 class Planner:
-    def __init__(self, views: Array, layout: Layout, kin: Kin) -> None:
+    def __init__(self, views: Array, layout: Layout, kin: Kin, seconds: int) -> None:
         self._views, self._layout, self._kin = views, layout, kin
         self._effort = next(e for most, e in _EFFORTS.items() if len(kin.lively) <= most)
         self._clock = len(layout.signals)
         self._kinds = np.append(layout.traits["kind"], ANALOGUE)
-        self._is_seasoned = views.shape[1] * layout.window_s >= SEASONED_DAYS * DAY_S
+        self._is_seasoned = seconds >= SEASONED_DAYS * DAY_S
         self._noise = np.ones((self._clock + 1, N_VIEWS))
         self._floors = np.ones((self._clock, 2))  # the least spread of a value, and of a step
         self._level_noise = np.zeros(self._clock + 1)
@@ -112,6 +112,7 @@ class Planner:
                 experts += self._step_experts(signal, relatives, spares)
             if self._recurs(signal):
                 experts += self._relation_experts(signal, relatives, spares)
+        del self._views  # `fit` is given its own
         return experts
 
     def _step_experts(

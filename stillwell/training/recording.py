@@ -1,7 +1,7 @@
 """One pass over an input, keeping what `learn` and `drill` need of it."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 import numpy as np
@@ -97,11 +97,11 @@ def record(source: Iterable[Frames], decoder: Decoder, export: Export | None = N
     for traffic in decoder.run(source):
         excerpts.push(traffic.frames)
         for windower, batches in views:
-            batches += windower.push(traffic)
+            batches += map(_narrowed, windower.push(traffic))
         if len(views) > 1 and not _is_short(views[0][1]):
             del views[1:]
     for windower, batches in views:
-        batches += windower.finish()
+        batches += map(_narrowed, windower.finish())
     if not _is_short(views[0][1]):
         del views[1:]
     joined = [Windows.join(batches) for _, batches in views]
@@ -109,6 +109,14 @@ def record(source: Iterable[Frames], decoder: Decoder, export: Export | None = N
         joined = [exports.joined(view, export) for view in joined]
     feed = Feed(True, export.names if export else ())
     return Recording(joined, excerpts.finish(), decoder.book, decoder.counters, feed, 1, export)
+
+
+def _narrowed(windows: Windows) -> Windows:
+    """Most protocols send 16-bit words, which need only a quarter of the room."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        narrow = (windows.values.astype(kind) for kind in (np.uint16, np.float32))
+        exact = (one for one in narrow if np.array_equal(one, windows.values, equal_nan=True))
+        return replace(windows, values=next(exact, windows.values))
 
 
 def _is_short(batches: list[Windows]) -> bool:

@@ -1,5 +1,6 @@
 """A plant's classifier and its surrogate, from its clean rows and the examples of attacks."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ from stillwell.core.batches import Array
 from stillwell.core.model import Model
 from stillwell.core.tables import Index
 from stillwell.detectors.classifier import Classes
-from stillwell.features.rows import COLUMNS, NORMAL, OCTAVES, Rows
+from stillwell.features.rows import COLUMNS, NORMAL, OCTAVES
 from stillwell.sensor.settings import Settings
 from stillwell.surrogates.columns import CONTINUOUS
 from stillwell.surrogates.evolve import evolve_mixture, evolve_published
@@ -26,11 +27,15 @@ class RowSet(NamedTuple):
     weights: Array
 
     @classmethod
-    def of(cls, clean: Rows, examples: Examples) -> "RowSet":
-        """Normal rows weigh as much as all the attacks, and those as much as each other."""
-        rows = np.concatenate([clean.distinct, examples.rows])
-        labels = np.concatenate([np.full(len(clean.distinct), NORMAL), examples.label])
-        times = np.concatenate([np.bincount(clean.row), np.ones(len(examples.rows))])
+    def of(cls, clean: Sequence[tuple[Array, Array]], examples: Examples) -> "RowSet":
+        """Normal rows weigh as much as all the attacks, and those as much as each other.
+
+        `clean` holds the `Rows.counted` of each batch.
+        """
+        normal, times = map(np.concatenate, zip(*clean, strict=True))
+        rows = np.concatenate([normal, examples.rows])
+        labels = np.concatenate([np.full(len(normal), NORMAL), examples.label])
+        times = np.concatenate([times, np.ones(len(examples.rows))])
         index = Index(labels, *rows.T)
         # Polling would drown all else if rows counted as often as they occur.
         labels, weights = labels[index.first], np.log1p(index.sum(times))

@@ -1,6 +1,6 @@
 """Which signals a plant has, what kind each is, and the range that it may move in."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,10 +12,11 @@ from stillwell.core.tables import Index, fields
 from stillwell.core.terms import ANALOGUE, COUNTER, IGNORED, SIGNAL_KINDS, STATE, TYPES, UINT16
 from stillwell.features.known import SIGNAL, SIGNAL_KEY, column_key, signal_key
 from stillwell.features.layout import TRAITS
-from stillwell.features.signals import Reader, Readings, addressed
+from stillwell.features.signals import Readings, addressed
 from stillwell.features.windows import Windows
 from stillwell.sensor.settings import SignalSetting
 from stillwell.training.relatives import LIVELY_CHANGES
+from stillwell.training.strips import readings_by_signal
 from stillwell.training.words import guess_types
 
 MAX_SIGNALS = 100_000
@@ -32,7 +33,11 @@ class Survey(NamedTuple):
     names: list[str]
     traits: Array
     groups: list[str]  # for each signal, the device that the settings put it in, or ""
-    readings: Readings
+    columns: Sequence[str]  # of the input's table
+
+    def readings(self, windows: Windows) -> Iterator[Readings]:
+        """Of one signal after another."""
+        return readings_by_signal(windows, self.signals, self.names, self.columns)
 
 
 def survey_signals(
@@ -50,14 +55,15 @@ def survey_signals(
             f"{wanted[key]} is in the settings, but is not in the input or is half of a pair"
         )
     signals = np.append(signals, np.array([(*column_key(n), 0, 0, 0) for n in own], SIGNAL))
-    readings = Reader(signals, names + own, columns).of(windows)
     groups = [wanted[key].device if key in wanted else "" for key in keys]
-    survey = Survey(signals, names + own, np.zeros(len(signals), TRAITS), groups, readings)
-    for number, (key, traits) in enumerate(zip(keys, survey.traits, strict=True)):
-        _describe(Readings(*(part[:, number] for part in readings)), traits)
+    survey = Survey(signals, names + own, np.zeros(len(signals), TRAITS), groups, columns)
+    described = zip(keys, signals, survey.traits, survey.readings(windows), strict=True)
+    for key, signal, traits, readings in described:
+        _describe(readings, traits)
         if key in wanted and wanted[key].kind:
             traits["kind"] = SIGNAL_KINDS.index(wanted[key].kind)
-    return survey._replace(signals=ranged(survey, readings))
+        _set_range(signal, traits, readings)
+    return survey
 
 
 def _registers(windows: Windows, wanted: dict[tuple[int, ...], SignalSetting]) -> Array:
@@ -77,7 +83,7 @@ def _registers(windows: Windows, wanted: dict[tuple[int, ...], SignalSetting]) -
     for number in (number for number in given if not is_raw_word(signals["space"][number])):
         setting = wanted[signals[SIGNAL_KEY.split()][number].item()]
         raise StillwellError(f"{setting} has its type on the wire; `type` is for plain words")
-    types = guess_types(signals, Reader(signals).of(windows), given) if len(signals) else {}
+    types = guess_types(signals, windows, given) if len(signals) else {}
     signals = signals[list(types)]
     signals["type"] = list(types.values())
     return signals
@@ -127,30 +133,37 @@ def _kind(levels: Array, changes: Array) -> int:
     return STATE if len(levels) <= MAX_STATES and skips and recurs else ANALOGUE
 
 
-def ranged(survey: Survey, readings: Readings) -> Array:
-    """The signals, each with the range that these readings show."""
+def ranged(survey: Survey, windows: Windows) -> Array:
+    """The signals, each with the range that it shows in these windows."""
     signals = survey.signals.copy()
-    signals["low"], signals["high"] = -np.inf, np.inf
-    for number, (signal, traits) in enumerate(zip(signals, survey.traits, strict=True)):
-        seen = np.stack([part[:, number] for part in readings[:4]], axis=1)
-        seen = seen[~np.isnan(seen).all(axis=1)]
-        if len(seen) and not is_bit(signal["space"]) and traits["kind"] not in (COUNTER, IGNORED):
-            low, signal["high"] = _range(seen, min(traits["grain"] * traits["tick"], 1))
-            is_unsigned = (
-                is_raw_word(signal["space"]) and TYPES[signal["type"]][:4] == TYPES[UINT16][:4]
-            )
-            signal["low"] = max(low, 0) if is_unsigned else low
+    for signal, traits, readings in zip(
+        signals, survey.traits, survey.readings(windows), strict=True
+    ):
+        _set_range(signal, traits, readings)
     return signals
 
 
-def _range(seen: Array, digit: float) -> tuple[float, float]:
+def _set_range(signal: Record, traits: Record, readings: Readings) -> None:
+    signal["low"], signal["high"] = -np.inf, np.inf
+    lows, highs = (extreme.reduce(readings[:4]) for extreme in (np.fmin, np.fmax))
+    is_seen = ~np.isnan(lows)
+    if is_seen.any() and not is_bit(signal["space"]) and traits["kind"] not in (COUNTER, IGNORED):
+        digit = min(traits["grain"] * traits["tick"], 1)
+        low, signal["high"] = _range(lows[is_seen], highs[is_seen], digit)
+        is_unsigned = (
+            is_raw_word(signal["space"]) and TYPES[signal["type"]][:4] == TYPES[UINT16][:4]
+        )
+        signal["low"] = max(low, 0) if is_unsigned else low
+
+
+def _range(lows: Array, highs: Array, digit: float) -> tuple[float, float]:
     """The extremes seen, widened by more than any one stretch of time went beyond the others."""
-    low, high = float(np.nanmin(seen)), float(np.nanmax(seen))
-    blocks = [block for block in np.array_split(seen, _BLOCKS) if len(block)]
-    lows, highs = (np.sort(list(map(extreme, blocks))) for extreme in (np.nanmin, np.nanmax))
-    overshoot = max(np.ptp(lows[:2]), np.ptp(highs[-2:]))
+    blocks = min(_BLOCKS, len(lows))
+    least = np.sort([block.min() for block in np.array_split(lows, blocks)])
+    most = np.sort([block.max() for block in np.array_split(highs, blocks)])
+    low, high, overshoot = least[0], most[-1], max(np.ptp(least[:2]), np.ptp(most[-2:]))
     margin = max(_MARGIN * (high - low) + 2 * overshoot, _MARGIN * max(-low, high), 2 * digit)
-    if np.count_nonzero(np.diff(np.nanmax(seen, axis=1))) < LIVELY_CHANGES:
+    if np.count_nonzero(np.diff(highs)) < LIVELY_CHANGES:
         margin = max(margin, high - low, _DORMANT_MARGIN * digit)
     decimals = max(2 - int(np.floor(np.log10(max(margin, _SMALLEST)))), 0) * (digit < 1)
     scale = 10.0**decimals

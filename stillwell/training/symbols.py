@@ -1,5 +1,7 @@
 """Each device's vector, principal components and clusters."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
@@ -7,7 +9,8 @@ from sklearn.decomposition import PCA
 from stillwell.core.batches import Array
 from stillwell.core.tables import MISSING, Index
 from stillwell.core.terms import COUNTER, IGNORED
-from stillwell.features.extractor import Features
+from stillwell.features.layout import Layout
+from stillwell.features.signals import Readings
 from stillwell.features.symbols import MAX_CLUSTERS, Codebook, Scaling, Symbols
 
 MAX_SIGNALS = 12  # in one device's vector
@@ -20,11 +23,12 @@ _MAX_POINTS = 2000
 _GRID = 20  # vectors that agree to 1/20 count once
 
 
-def fit_scaling(features: Features, views: int) -> Scaling:
-    layout, readings = features.extractor.layout, features.readings.last
+def fit_scaling(layout: Layout, by_signal: Iterable[Readings], views: int) -> Scaling:
     candidates: list[list[tuple[int, int, float, float]]] = [[] for _ in layout.devices]
-    for signal, device in enumerate(layout.traits["owner"]):
-        values = readings[~np.isnan(readings[:, signal]), signal]
+    for signal, (device, readings) in enumerate(
+        zip(layout.traits["owner"], by_signal, strict=True)
+    ):
+        values = readings.last[~np.isnan(readings.last)]
         if len(values) and layout.traits["kind"][signal] not in (COUNTER, IGNORED):
             low, high = values.min(), values.max()
             swings = int(np.count_nonzero(np.diff(values > (low + high) / 2)))
@@ -55,12 +59,14 @@ def fit_codebook(vectors: Array, random: np.random.Generator) -> Codebook:
 
 def _centres(vectors: Array, random: np.random.Generator) -> Array:
     """Each distinct vector counts once, so that a rare but normal state gets its own cluster."""
-    means = np.ma.masked_invalid(vectors).mean(axis=0).filled(0)
-    points = np.where(np.isnan(vectors), means, vectors).astype(np.float64)
-    digest = np.rint(points * _GRID).astype(np.int64) @ random.integers(
-        1 << 40, size=points.shape[1]
-    )
-    points = random.permutation(points[Index(digest).first])[:_MAX_POINTS]
+    is_gap = np.isnan(vectors)
+    points = np.where(is_gap, np.float32(0), vectors)
+    means = points.sum(axis=0) / np.maximum(len(points) - is_gap.sum(axis=0), 1)
+    points = np.where(is_gap, means, points)
+    digest = np.zeros(len(points), np.int64)
+    for column in points.T:
+        digest += np.rint(column * _GRID).astype(np.int64) * random.integers(1 << 40)
+    points = points[random.permutation(Index(digest).first)[:_MAX_POINTS]]
     if len(points) == 1:
         return points
     pca = PCA(KEPT_VARIANCE, svd_solver="full").fit(points)
