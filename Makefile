@@ -16,8 +16,8 @@ lint: .venv/installed
 	$(BIN)/lint-imports
 
 benchmark: .venv/installed
-	-$(BIN)/python benchmarks/replay.py
-	-$(BIN)/python benchmarks/protocols.py
+	-$(BIN)/python benchmarks/speed.py
+	-$(BIN)/python benchmarks/month.py
 	-$(BIN)/python benchmarks/simulated.py
 	-$(BIN)/python benchmarks/public.py
 	-$(BIN)/python benchmarks/live.py

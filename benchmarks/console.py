@@ -3,16 +3,14 @@
 python benchmarks/console.py [--work DIR]
 """
 
-import argparse
 import shutil
-import tempfile
 import time
 import timeit
 from contextlib import closing
 from pathlib import Path
 
 import numpy as np
-from harness import STILLWELL, Report, timed
+from harness import STILLWELL, Report, run_parts, timed
 
 from stillwell.alerts.archive import Archive, Query
 from stillwell.alerts.store import Store
@@ -64,28 +62,20 @@ def fill(demo: Path) -> None:
         store.send([*changes, {"sensor": "north", "health": health, "inventory": inventory()}])
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--work", type=Path, help="keep the store here")
-    options, report = parser.parse_args(), Report()
-    with tempfile.TemporaryDirectory() as scratch:
-        demo = (options.work or Path(scratch)) / "demo"
-        if not demo.exists():
-            timed(*STILLWELL, "demo", "-o", demo)
-        fill(demo)
-        client = Pages(demo / "model.state" / "live", demo / "model", TOKEN).app.test_client()
-        for path in PAGES:
+def pages(work: Path, report: Report) -> None:
+    demo = work / "full-console"
+    if not demo.exists():
+        timed(*STILLWELL, "demo", "-o", demo)
+    fill(demo)
+    client = Pages(demo / "model.state" / "live", demo / "model", TOKEN).app.test_client()
+    for path in PAGES:
 
-            def fetch(path: str = path) -> None:
-                assert (
-                    client.get(path, headers={"Authorization": f"Bearer {TOKEN}"}).status_code
-                    == 200
-                )
+        def fetch(path: str = path) -> None:
+            assert client.get(path, headers={"Authorization": f"Bearer {TOKEN}"}).status_code == 200
 
-            seconds = sorted(timeit.repeat(fetch, number=1, repeat=3))[1]
-            report.figure(path, f"{seconds:.2f} s", "under 1 s", seconds < 1)
-    report.finish()
+        seconds = sorted(timeit.repeat(fetch, number=1, repeat=3))[1]
+        report.figure(path, f"{seconds:.2f} s", "under 1 s", seconds < 1)
 
 
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, pages)

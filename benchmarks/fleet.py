@@ -132,14 +132,16 @@ def _times(frames: Frames, per_s: float, random: np.random.Generator) -> Array:
     return random.integers(first_ns // 1000, last_ns // 1000 + 1, count) * 1000
 
 
-def with_office(plant: Iterator[Frames], seed: int) -> Iterator[Frames]:
-    """60 desks look up and call 100 servers, 100 times a second, in 28 packets a call."""
+def with_office(plant: Iterator[Frames], habits: int, seed: int) -> Iterator[Frames]:
+    """60 desks look up and call `habits` servers each, 100 times a second, in 28 packets a call."""
     random = np.random.default_rng([seed, 1])
     for frames in plant:
         parts = [frames]
         for ts_ns in np.array_split(_times(frames, 100, random), 16):
-            desks, count = nodes(2, random.integers(60, size=len(ts_ns))), len(ts_ns)
-            servers = nodes(3, random.zipf(1.5, count) % 100)._replace(mac=_GATEWAY_MAC)
+            desk, count = random.integers(60, size=len(ts_ns)), len(ts_ns)
+            odds = np.arange(1, habits + 1) ** -1.5
+            server = (7 * desk + random.choice(habits, count, p=odds / odds.sum())) % 200
+            desks, servers = nodes(2, desk), nodes(3, server)._replace(mac=_GATEWAY_MAC)
             ports = random.integers(32_768, 65_536, count)
             exchange = [_noise(random.integers(40, most, count), random) for most in (400, 1460)]
             parts += [

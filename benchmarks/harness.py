@@ -1,10 +1,13 @@
 """Timing whole processes, and reporting figures against their targets."""
 
+import argparse
 import json
 import os
 import subprocess
 import sys
-import time
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,26 +15,32 @@ SHARED = Path(__file__).parents[2] / "shared"
 DATA = Path(os.environ.get("STILLWELL_DATA", SHARED / "data"))
 STILLWELL = (sys.executable, "-m", "stillwell")
 _SHARES = ("precision", "recall", "f1")
+# Linux counts a parent's memory in its child's peak, so a tiny process starts and times each one.
+_TIMER = """
+import os, sys, time
+start, quiet = time.perf_counter(), [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
+child = os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ, file_actions=quiet)
+_, status, usage = os.wait4(child, 0)
+print(time.perf_counter() - start, usage.ru_maxrss / 1024)
+sys.exit(bool(status))
+"""
 
 
 class Run(NamedTuple):
     wall_s: float
     peak_mb: float
 
+    def __str__(self) -> str:
+        return f"{self.wall_s:.2f} s, {self.peak_mb:.0f} MB"
+
 
 def timed(*command: object, one_core: bool = False) -> Run:
-    """Linux counts the parent's memory in a child's peak, so the caller must stay small."""
     pin = ["taskset", "-c", str(min(os.sched_getaffinity(0)))] if one_core else []
-    start = time.perf_counter()
-    with subprocess.Popen(
-        [*pin, *map(str, command)], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
-    ) as process:
-        assert process.stderr
-        messages = process.stderr.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"{' '.join(map(str, command))} failed:\n{messages}")
-    return Run(time.perf_counter() - start, usage.ru_maxrss / 1024)
+    timer = [*pin, sys.executable, "-S", "-c", _TIMER, *map(str, command)]
+    done = subprocess.run(timer, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise SystemExit(f"{' '.join(map(str, command))} failed:\n{done.stderr}")
+    return Run(*map(float, done.stdout.split()))
 
 
 def median(runs: list[Run]) -> Run:
@@ -54,6 +63,29 @@ class Report:
 
     def finish(self) -> None:
         raise SystemExit(bool(self._missed))
+
+
+@contextmanager
+def work_folder(given: Path | None) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = given or Path(scratch)
+        folder.mkdir(parents=True, exist_ok=True)
+        yield folder
+
+
+def run_parts(description: str | None, *parts: Callable[[Path, Report], None]) -> None:
+    """The command line of a benchmark: it runs all its parts, unless some are named."""
+    named = {part.__name__: part for part in parts}
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("names", nargs="*", metavar="PART", help=", ".join(named))
+    parser.add_argument("--work", type=Path, help="keep inputs and models here, and reuse them")
+    options, report = parser.parse_args(), Report()
+    if set(options.names) - set(named):
+        parser.error(f"choose from {', '.join(named)}")
+    with work_folder(options.work) as work:
+        for name in options.names or named:
+            named[name](work, report)
+    report.finish()
 
 
 def detector_table(title: str, scores: dict[str, Any]) -> None:

@@ -3,16 +3,14 @@
 python benchmarks/public.py [batadal] [wdt] [westermo] [lemay] [--work DIR]
 """
 
-import argparse
 import json
 import subprocess
-import tempfile
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from harness import DATA, STILLWELL, Report, detector_table, timed
+from harness import DATA, STILLWELL, Report, detector_table, run_parts, timed
 
 Scores = dict[str, Any]
 
@@ -123,21 +121,7 @@ def lemay(work: Path, report: Report) -> None:
     report.figure("false incidents", str(false), "0", false == 0)
 
 
-def main() -> None:
-    data_sets = {one.__name__: one for one in (batadal, wdt, westermo, lemay)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help="all four, unless some are named")
-    parser.add_argument("--work", type=Path, help="keep the models here")
-    options, report = parser.parse_args(), Report()
-    if not DATA.is_dir() or set(options.names) - set(data_sets):
-        parser.error(f"choose from {', '.join(data_sets)}, and set STILLWELL_DATA to their folder")
-    with tempfile.TemporaryDirectory() as scratch:
-        work = options.work or Path(scratch)
-        work.mkdir(parents=True, exist_ok=True)
-        for name in options.names or data_sets:
-            data_sets[name](work, report)
-    report.finish()
-
-
 if __name__ == "__main__":
-    main()
+    if not DATA.is_dir():
+        raise SystemExit("set STILLWELL_DATA to the folder of the public data")
+    run_parts(__doc__, batadal, wdt, westermo, lemay)

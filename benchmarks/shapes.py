@@ -1,12 +1,9 @@
-"""The shapes of traffic that are timed, and their files.
-
-python benchmarks/shapes.py FOLDER NAME...   writes files such as `wide-clean.pcap`
-"""
+"""The shapes of traffic that are timed, and their files, such as `wide-clean.pcap`."""
 
 import gzip
+import math
 import shutil
 import subprocess
-import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -25,7 +22,7 @@ from stillwell.lab.sabotage import Sabotage
 from stillwell.lab.wire import Node
 
 TESTBED_S, TESTBED_START_S, FORGED_AT_S = 4425, START_S + DAY_S, 4325
-FLOOD_S, ROGUE = 200, "198.51.100.7"
+ROGUE = "198.51.100.7"
 SLOW = Fleet(10, 20, 1)
 
 
@@ -34,7 +31,8 @@ class Shape(NamedTuple):
     run: Callable[[int, int], Iterator[Frames]]  # from a seed and seconds
     clean_s: int
     long_s: int
-    app: str = "modbus"
+    most_s: float = 0  # where its signals and not its packets are the work; else Suricata's time
+    start_s: int = START_S
 
 
 def _testbed(seed: int, seconds: int) -> Iterator[Frames]:
@@ -47,9 +45,9 @@ def _speaking(app: str, seed: int, seconds: int) -> Iterator[Frames]:
     return Plant(seed, app=APPS.index(app)).run(seconds)
 
 
-def _office(seed: int, seconds: int) -> Iterator[Frames]:
+def _office(habits: int, seed: int, seconds: int) -> Iterator[Frames]:
     frames = Fleet(10, 20, 0.1).run(seed, seconds)
-    return with_office((part for whole in frames for part in _pieces(whole, 4000)), seed)
+    return with_office((part for whole in frames for part in _pieces(whole, 4000)), habits, seed)
 
 
 def _pieces(frames: Frames, size: int) -> Iterator[Frames]:
@@ -57,31 +55,35 @@ def _pieces(frames: Frames, size: int) -> Iterator[Frames]:
 
 
 def _flood(seed: int, seconds: int) -> Iterator[Frames]:
-    """Half-way through, one more stranger writes a coil."""
-    ends = (Node.at(ROGUE, 0x02_00_00_00_66_66), HMI, PLCS[0])
-    at_ns = (TESTBED_START_S + seconds // 2) * SECOND_NS + 900_000_000
-    write = attacks.one_write(
-        attacks.Scene(*ends, at_ns, 1, np.random.default_rng(seed)), WRITE_COIL, 20, 1
-    )
-    return attacks.inject(with_flood(_testbed(seed, seconds), PLCS[0], 50_000, seed), [write])
+    flooded = with_flood(_testbed(seed, seconds), PLCS[0], 50_000, seed)
+    return _with_rogue(flooded, TESTBED_START_S + seconds // 2)
+
+
+def _with_rogue(frames: Iterator[Frames], second: int) -> Iterator[Frames]:
+    """A stranger writes a coil, late in its window."""
+    ends, at_ns = (Node.at(ROGUE, 0x02_00_00_00_66_66), HMI, PLCS[0]), second * SECOND_NS
+    scene = attacks.Scene(*ends, at_ns + 900_000_000, 1, np.random.default_rng(0))
+    return attacks.inject(frames, [attacks.one_write(scene, WRITE_COIL, 20, 1)])
 
 
 SHAPES = {
-    "testbed": Shape("the testbed's rate", _testbed, 1800, TESTBED_S),
+    "testbed": Shape("the testbed's rate", _testbed, 1800, TESTBED_S, start_s=TESTBED_START_S),
     **{
-        app: Shape(f"the same in {app}", partial(_speaking, app), 1800, TESTBED_S, app)
+        app: Shape(f"the testbed's plant in {app}", partial(_speaking, app), 1800, TESTBED_S)
         for app in ("dnp3", "enip", "s7comm")
     },
     "reconnecting": Shape("a connection a poll", Fleet(25, 10, 0.1, True).run, 1800, 2500),
     "bulk": Shape("125-register reads", Fleet(8, 125, 0.01).run, 1800, 3125),
-    "wide": Shape("500 devices, 20,000 signals", Fleet(500, 40, 1).run, 3600, 3600),
-    "office": Shape("mostly office traffic", _office, 900, 1000),
-    "flood": Shape("a flood from random addresses", _flood, 0, FLOOD_S),
-    "slow": Shape("a day of ten devices", SLOW.run, DAY_S, DAY_S),
-    "sleepy": Shape("the same, polled every 10 s", Fleet(10, 20, 10).run, DAY_S, DAY_S),
+    "office": Shape("mostly office traffic", partial(_office, 12), 900, 1670),
+    "restless": Shape("the same, some of it never learned", partial(_office, 16), 0, 1670),
+    "flood": Shape("a flood from random addresses", _flood, 0, 200),
+    "wide": Shape("an hour of 500 devices", Fleet(500, 40, 1).run, 3600, 3600, 3600 / 50),
+    "slow": Shape("a day of ten devices", SLOW.run, DAY_S, DAY_S, 5),
+    "sleepy": Shape("the same, polled every 10 s", Fleet(10, 20, 10).run, DAY_S, DAY_S, 5),
 }
 # Of a shape's long capture; each has a seed of its own.
-SIZES = {"clean": 0, "long": 1, "tenth": 0.1, "small": 0.002, "week": 7}
+SIZES = {"clean": 0, "long": 1, "tenth": 0.1, "small": 0.002, "week": 7, "weektenth": 0.7}
+SIZES |= {"half": 0.502, "rogue": 0.005}
 
 
 def write(path: Path) -> None:
@@ -97,8 +99,9 @@ def write(path: Path) -> None:
             shutil.copyfileobj(source, target)
     else:
         shape = SHAPES[name]
+        frames = shape.run(seed, math.ceil(SIZES[size] * shape.long_s) or shape.clean_s)
         with unfinished.open("wb") as file:
-            write_pcap(file, shape.run(seed, round(SIZES[size] * shape.long_s) or shape.clean_s))
+            write_pcap(file, _with_rogue(frames, shape.start_s + 5) if size == "rogue" else frames)
     unfinished.rename(path)
 
 
@@ -109,8 +112,3 @@ def _write_table(path: Path, seed: int, rows: int) -> None:
     values = Stations(SLOW.devices * SLOW.registers // 10, np.random.default_rng(seed)).run(rows)
     times = polars.from_epoch(polars.Series("time", START_S + np.arange(rows)))
     polars.DataFrame(values).insert_column(0, times).write_csv(path)
-
-
-if __name__ == "__main__":
-    for name in sys.argv[2:]:
-        write(Path(sys.argv[1], name))

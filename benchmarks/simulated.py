@@ -4,13 +4,12 @@ python benchmarks/simulated.py [--seed N] [--clean-days N] [--work DIR]
 """
 
 import argparse
-import tempfile
 from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from harness import Report, detector_table
+from harness import Report, detector_table, work_folder
 
 from stillwell.core.batches import Frames
 from stillwell.core.events import Event
@@ -125,8 +124,8 @@ def main() -> None:
     parser.add_argument("--clean-days", type=int, default=7)
     parser.add_argument("--work", type=Path, help="keep the model here, and reuse it")
     options, report = parser.parse_args(), Report()
-    with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor() as pool:
-        folder, seed = (options.work or Path(scratch)) / f"day-{options.seed}", options.seed
+    with work_folder(options.work) as work, ProcessPoolExecutor() as pool:
+        folder, seed = work / f"day-{options.seed}", options.seed
         if not folder.exists():
             pool.submit(learn_a_day, folder, seed).result()
         jobs = [

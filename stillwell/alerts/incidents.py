@@ -253,7 +253,7 @@ def _explains(incident: Incident, subject: Subject, hosts: set[int]) -> bool:
             key.kind in kinds.ALTERS_PROCESS or KINDS[key.kind].scope is kind.scope
         )
     is_crowd = MANY in (key.actor, subject.actor) and key.target == subject.target
-    same_actor = key.actor == subject.actor or is_crowd
+    same_actor = key.actor == subject.actor != NOBODY or is_crowd
     same_pair = same_actor and key.target in (subject.target, MANY)
     if kind.scope is Scope.POINT:
         # A command joins only another report of itself. The models do not see its address.

@@ -29,7 +29,7 @@ class _Stretch:
 
     @cached_property
     def _pairs(self) -> tuple[Array, Array, Array]:
-        """`[column, pair]` of ends that talk; the cells, pair by pair; and where each pair's start."""
+        """Each pair's addresses; the cells, pair by pair; and where each pair's start."""
         keys, cells = self.rows
         ends = np.array([keys["src"], keys["dst"], keys["src_mac"] | MAC, keys["dst_mac"] | MAC])
         pairs = Index(*ends)

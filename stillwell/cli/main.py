@@ -1,6 +1,7 @@
 """The command line."""
 
 import gc
+import logging
 import os
 import sys
 from typing import Annotated
@@ -53,7 +54,19 @@ def run(arguments: list[str]) -> int:
     return 2
 
 
+class _Say(logging.Handler):
+    """It looks standard error up each time, since a progress bar takes that over."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(record.getMessage(), file=sys.stderr)
+
+
 def main() -> None:
+    log = logging.getLogger("stillwell")
+    log.setLevel(logging.INFO)
+    log.addHandler(_Say())
+    # The thread that decodes needs the interpreter often, and only for a moment.
+    sys.setswitchinterval(0.0005)
     # Imports make many objects and no garbage, and nothing needs collecting at the end.
     gc.set_threshold(100_000)
     status = run(sys.argv[1:])

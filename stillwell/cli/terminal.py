@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import IO, Any
 
-from numba.core import event
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
@@ -27,25 +26,17 @@ def say(message: str) -> None:
     print(printable(message), file=sys.stderr)
 
 
-class Bar(event.Listener):  # type: ignore[misc]
+class Bar:
     """A progress bar on standard error, if that is a terminal."""
 
     def __init__(self, progress: Progress, title: str, total: float | None) -> None:
-        self._progress, self._title = progress, title
-        self._task = progress.add_task(title, total=total)
+        self._progress, self._task = progress, progress.add_task(title, total=total)
 
     def advance(self, amount: float) -> None:
         self._progress.advance(self._task, amount)
 
     def step(self, title: str) -> None:
-        self._title = printable(title)
-        self._progress.update(self._task, advance=1, description=self._title)
-
-    def on_start(self, _: event.Event) -> None:
-        self._progress.update(self._task, description="Compiling, on the first run only")
-
-    def on_end(self, _: event.Event) -> None:
-        self._progress.update(self._task, description=self._title)
+        self._progress.update(self._task, advance=1, description=printable(title))
 
 
 @contextmanager
@@ -61,9 +52,8 @@ def progress_bar(title: str, total: float | None) -> Iterator[Bar]:
         redirect_stdout=sys.stdout.isatty(),
         disable=not sys.stderr.isatty(),
     )
-    bar = Bar(progress, title, total)
-    with progress, event.install_listener("numba:compile", bar):
-        yield bar
+    with progress:
+        yield Bar(progress, title, total)
 
 
 def delay(seconds: float | None) -> str:

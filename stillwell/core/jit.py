@@ -6,8 +6,10 @@ which the tests set, so a kernel must check a length before each read.
 """
 
 import hashlib
+import logging
 import os
 import tempfile
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -15,11 +17,13 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import event
 from numba.core.caching import FunctionCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_LOG, _ANNOUNCE_S = logging.getLogger("stillwell"), 10
 
 
 @cache
@@ -55,6 +59,27 @@ class _Cache(FunctionCache):  # type: ignore[misc]
     def save_overload(self, *arguments: Any) -> None:
         with suppress(OSError):
             super().save_overload(*arguments)
+
+
+class _Announcer(event.Listener):  # type: ignore[misc]
+    """Logs that the compiler is at work, and now and then how far it has come."""
+
+    def __init__(self) -> None:
+        self._done, self._due = 0, 0.0
+
+    def on_start(self, started: event.Event) -> None:
+        is_ours = started.data["dispatcher"].py_func.__module__.startswith("stillwell.")
+        if is_ours and time.monotonic() >= self._due:
+            fate = "Later runs reuse it" if _cache_folder() else "No cache folder is writable"
+            first = f"Compiling machine code, which can take a minute or two. {fate}."
+            _LOG.info(f"Compiling: {self._done} functions are done." if self._due else first)
+            self._due = time.monotonic() + _ANNOUNCE_S
+
+    def on_end(self, _: event.Event) -> None:
+        self._done += 1
+
+
+event.register("numba:compile", _Announcer())
 
 
 def kernel(function: Function) -> Function:

@@ -54,7 +54,7 @@ class Symbols(NamedTuple):
         symbols = cls(np.empty(shape, np.int64), *np.empty((2, *shape), np.float32))
         # With a column's clusters side by side, the processor compares them all at once.
         by_column = np.zeros((*vectors.shape[1:], N_SYMBOLS), np.float32)
-        by_column[..., :MAX_CLUSTERS] = codebook.centres.transpose(0, 2, 1)
+        by_column[..., : codebook.centres.shape[1]] = codebook.centres.transpose(0, 2, 1)
         squares = np.empty(N_SYMBOLS, np.float32)
         _assign(np.ascontiguousarray(vectors), codebook, by_column, squares, symbols)
         return symbols

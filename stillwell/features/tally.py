@@ -31,8 +31,8 @@ LOW, HIGH, LAST = range(3)
 
 # Limits within one window. Past MAX_STRANGE rows with unknown hosts, such hosts lose their
 # addresses; the same goes for their commands, and for their other operations. Past half of
-# MAX_CELLS, unknown services lose their ports and sizes. The last quarter of the access cells and
-# of the values is kept for commands whose sender has its address.
+# MAX_CELLS, unknown services lose their ports and sizes. Of the access cells and the values, the
+# third quarter is kept for known hosts, and the last for commands whose sender has its address.
 MAX_CELLS, MAX_STRANGE, MAX_VALUES = 1 << 16, 1 << 10, 1 << 19
 # A batch ends at the first window boundary after it has this much.
 BATCH_CELLS, BATCH_VALUES = 1 << 16, 1 << 19
@@ -168,10 +168,8 @@ def _names_its_values(operation: Record) -> bool:
 
 
 @helper
-def _is_in_crowd(client: int, is_command: bool, familiar: Familiar, progress: Record) -> bool:
-    """Whether a new access is by a stranger, after too many others of its sort."""
-    if not familiar.hosts.size[0] or find(familiar.hosts, (client,)) >= 0:
-        return False
+def _is_in_crowd(client: int, is_command: bool, progress: Record) -> bool:
+    """Whether a stranger's new access comes after too many others of its sort."""
     if progress.strange and client == progress.first_stranger and not is_command:
         return False
     progress.strange_commands += is_command
@@ -190,12 +188,14 @@ def _access_cell(packet: Record, operation: Record, tallies: Tallies, familiar: 
     if key >= 0 and keys.entries[key, _CELL_COLUMN] > progress.open_accesses:
         return int(keys.entries[key, _CELL_COLUMN] - 1)
     is_command = operation.action >= WRITE and operation.outcome == REQUEST
-    if _is_in_crowd(client, is_command, familiar, progress):
-        client, is_command = MANY, False
+    is_stranger = familiar.hosts.size[0] > 0 and find(familiar.hosts, (client,)) < 0
+    quarters = 4 if is_command else 2 if is_stranger else 3
+    if is_stranger and _is_in_crowd(client, is_command, progress):
+        client, quarters = MANY, 2
+        operation.address, operation.count, operation.n_values = NO_ADDRESS, 0, 0
         key = find(keys, _access_key(client, packet, operation))
     if key < 0 or keys.entries[key, _CELL_COLUMN] <= progress.open_accesses:
         n_values = operation.n_values if _names_its_values(operation) else 0
-        quarters = 4 if is_command else 3
         if (
             4 * (progress.accesses - progress.open_accesses) >= quarters * MAX_CELLS
             or 4 * (progress.values - progress.open_values + n_values) > quarters * MAX_VALUES

@@ -30,7 +30,7 @@ def readings_by_strip(
     columns: Sequence[str] = (),
     overlap: int = 0,
 ) -> Iterator[tuple[slice, Readings]]:
-    """Each strip's signals, and the readings of those and of `overlap` more. There is always one."""
+    """Each strip's signals, and their readings with `overlap` more. There is always one strip."""
     width = max(MAX_STRIP // max(len(windows), 1), 1)
     for first in range(0, max(len(signals), 1), width):
         read = slice(first, first + width + overlap)
