@@ -7,35 +7,50 @@ binary linear-chain CRF reduces to this form, in which a message is a single log
 import numpy as np
 
 from stillwell.core.batches import Array
+from stillwell.core.jit import helper, kernel
 
 
-def _sweep(field: Array, edge: Array, combine: np.ufunc) -> Array:
-    """Each position's log-odds, given only itself and those before it."""
-    odds = field.copy()
+@helper
+def _message(odds: float, edge: float, is_best: bool) -> float:
+    if is_best:
+        return max(edge, odds) - max(0.0, odds + edge)
+    message: float = np.logaddexp(edge, odds) - np.logaddexp(0.0, odds + edge)
+    return message
+
+
+@kernel
+def _sweep(edge: Array, is_best: bool, forward: Array, backward: Array) -> None:
     for at in range(len(edge)):
-        odds[at + 1] += combine(edge[at], odds[at]) - combine(0, odds[at] + edge[at])
-    return odds
+        back = len(edge) - 1 - at
+        for window in range(edge.shape[1]):
+            forward[at + 1, window] += _message(forward[at, window], edge[at, window], is_best)
+            backward[back, window] += _message(
+                backward[back + 1, window], edge[back, window], is_best
+            )
 
 
-def _sweeps(field: Array, edge: Array, combine: np.ufunc) -> tuple[Array, Array]:
-    return _sweep(field, edge, combine), _sweep(field[::-1], edge[::-1], combine)[::-1]
+def _sweeps(field: Array, edge: Array, is_best: bool = False) -> tuple[Array, Array]:
+    """Each position's log-odds, given only itself and those before it; and those after it."""
+    forward, backward = np.array([field, field], np.float64, order="C")
+    _sweep(np.ascontiguousarray(edge, np.float64), is_best, forward, backward)
+    return forward, backward
 
 
 def marginal_odds(field: Array, edge: Array) -> Array:
     """The log-odds that each label is 1. Arrays are `[position, window]`."""
-    forward, backward = _sweeps(field, edge, np.logaddexp)
+    forward, backward = _sweeps(field, edge)
     return forward + backward - field
 
 
 def viterbi(field: Array, edge: Array) -> Array:
     """The most likely labelling (the second paper's Eq. 15)."""
-    forward, backward = _sweeps(field, edge, np.maximum)
+    forward, backward = _sweeps(field, edge, is_best=True)
     return forward + backward - field > 0
 
 
 def expectations(field: Array, edge: Array) -> tuple[Array, Array, Array]:
     """Each window's log Z (Eq. 13), P(label is 1), and P(neighbours differ)."""
-    forward, backward = _sweeps(field, edge, np.logaddexp)
+    forward, backward = _sweeps(field, edge)
     log_z = np.logaddexp(0, forward[:-1] + edge).sum(axis=0) + np.logaddexp(0, forward[-1])
     left, right = forward[:-1], backward[1:]
     differ = edge + np.logaddexp(left, right) - np.logaddexp(0, left + right)

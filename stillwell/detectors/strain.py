@@ -1,6 +1,7 @@
 """Prediction errors weighed over several spans of time: a jump, a lasting bias, a frozen value."""
 
 from collections.abc import Iterator, Mapping
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -58,6 +59,7 @@ class Strain(Stateful):
         self._measures, self._units = MEASURES[int(is_step)], model.part(Units).usual[self.chosen]
         self._limits = _limits(self._units, self._measures, model.thresholds)
         self._totals = np.zeros((len(self.chosen), N_STATISTICS))
+        self._inputs = cache(lambda row: self.predictors.inputs(self.chosen[row]))
 
     def errors(self, features: Features) -> Errors:
         return predict(self.predictors, self.chosen, features.views)
@@ -85,7 +87,7 @@ class Strain(Stateful):
             self.predictors.experts["signal"][self.chosen[row]],
             score,
             lambda item: self.reason(features, errors, row[item], window[item], statistic[item]),
-            lambda item: self.predictors.inputs(self.chosen[row[item]]),
+            lambda item: self._inputs(row[item]),
         )
 
     def reason(
@@ -100,7 +102,7 @@ class Strain(Stateful):
         seen = np.array([now, *(part[window, signal] for part in features.readings[:2])])
         seen = seen[np.nanargmax(abs(seen - expected))] if statistic == JUMP else now
         name, amount = phrases.signal(extractor, signal), phrases.reading(extractor, signal, seen)
-        others = (one for one in self.predictors.inputs(self.chosen[row]) if one != signal)
+        others = (one for one in self._inputs(row) if one != signal)
         grounds = phrases.listing(
             ["its past"] * expert["is_step"]
             + [phrases.short_signal(extractor, one) for one in others]

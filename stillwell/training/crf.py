@@ -11,7 +11,7 @@ from stillwell.detectors.crf import N_EDGE_WEIGHTS, N_FIELD_WEIGHTS, N_PARTNERS,
 from stillwell.features.symbols import N_SYMBOLS
 
 PRIOR_COUNT = 2.0  # added to how often each pair of symbols was seen, and to how often chance would
-_MAX_COUNTED = 4096
+_MAX_COUNTED, _AT_ONCE = 4096, 32  # windows; devices
 _L2 = 1.0
 
 
@@ -46,10 +46,13 @@ def _mutual_information(symbols: Array) -> Array:
     one_hot, owner = one_hot[:, used], used // N_SYMBOLS
     share = one_hot.mean(axis=0)
     information = np.zeros((devices, devices))
-    for device in range(devices):
-        joint = one_hot[:, owner == device].T @ one_hot / windows
-        terms = joint * np.log((joint + 1e-12) / np.outer(share[owner == device], share))
-        information[device] = np.bincount(owner, terms.sum(axis=0))
+    starts = np.searchsorted(owner, np.arange(devices + 1))
+    for first in range(0, devices, _AT_ONCE):
+        own = starts[first : first + _AT_ONCE + 1]
+        joint = one_hot[:, own[0] : own[-1]].T @ one_hot / windows
+        terms = joint * np.log((joint + 1e-12) / np.outer(share[own[0] : own[-1]], share))
+        for device, part in enumerate(np.split(terms, own[1:-1] - own[0]), first):
+            information[device] = np.bincount(owner, part.sum(axis=0))
     np.fill_diagonal(information, -1)
     return information
 

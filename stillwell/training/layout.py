@@ -33,7 +33,7 @@ def fit_layout(
         survey.traits.copy(),
     )
     hosts, views = _hosts(windows), sampled_views(windows, layout, survey.columns)
-    kin = find_kin(views, layout.traits["kind"])
+    kin = find_kin(views, layout.traits["kind"], len(windows) * window_s)
     groups = np.array(survey.groups, object)
     for members in group(
         kin, np.flatnonzero((survey.signals["server"] == NOBODY) & (groups == ""))

@@ -5,12 +5,15 @@ from typing import NamedTuple
 import numpy as np
 
 from stillwell.core.batches import Array
-from stillwell.core.terms import IGNORED, STATE
+from stillwell.core.terms import DAY_S, IGNORED, STATE
 from stillwell.features.history import BEFORE, N_VIEWS, NOW, STEP, SWING
 
 LIVELY_CHANGES = 10  # a signal that changed less often has not shown how it moves
 STATE_CHANGES = 1  # but a pump that started just once may still explain much
 MAX_RELATIVES = 48
+# Among thousands of cycles, some keep in step for hours by chance. Until it has been seen for a
+# day, a signal of a large plant is compared only with those nearest to it by address or column.
+NEIGHBOURS = 64  # on each side
 GROUP_SIZE, GROUP_LIKENESS = 8, 0.3
 _SCREENED_WINDOWS, _SCREENED_AT_ONCE = 2048, 512
 
@@ -37,7 +40,7 @@ def spread_out(windows: Array, most: int) -> Array:
     return np.sort(np.random.default_rng(0).choice(windows, most, replace=False))
 
 
-def find_kin(views: Array, kinds: Array) -> Kin:
+def find_kin(views: Array, kinds: Array, seconds: int) -> Kin:
     is_read = ~np.isnan(views[SWING::N_VIEWS][:-1])
     changes = np.count_nonzero(
         is_read & (abs(views[NOW::N_VIEWS] - views[BEFORE::N_VIEWS])[:-1] > 0), axis=1
@@ -53,12 +56,18 @@ def find_kin(views: Array, kinds: Array) -> Kin:
     )
     width = max(min(MAX_RELATIVES, len(lively) - 1), 0)
     kin = Kin(lively, np.zeros((len(lively), width), np.int64), np.zeros((len(lively), width)))
+    reach = NEIGHBOURS if seconds < DAY_S and len(lively) > 2 * NEIGHBOURS else len(lively)
     for start in range(0, len(lively), _SCREENED_AT_ONCE):
         own = np.arange(start, min(start + _SCREENED_AT_ONCE, len(lively)))
-        likeness = np.max([abs(a[own] @ b.T) for a in (now, step) for b in (now, step)], axis=0)
-        likeness[np.arange(len(own)), own] = -1
+        near = slice(max(start - reach, 0), own[-1] + reach + 1)
+        likeness = np.max(
+            [abs(a[own] @ b[near].T) for a in (now, step) for b in (now, step)], axis=0
+        )
+        apart = abs(own[:, None] - np.arange(len(lively))[near])
+        likeness[(apart == 0) | (apart > reach)] = -1
         best = np.argsort(-likeness, axis=1, kind="stable")[:, :width]
-        kin.relatives[own], kin.likeness[own] = lively[best], np.take_along_axis(likeness, best, 1)
+        kin.relatives[own] = lively[near][best]
+        kin.likeness[own] = np.take_along_axis(likeness, best, 1)
     return kin
 
 
