@@ -9,8 +9,8 @@ from stillwell.features.layout import TRAITS
 from stillwell.features.predictor import Errors, predict
 from stillwell.features.tally import WINDOW
 from stillwell.training.calibration import FLOORS, MOMENTS, Evidence, tail_quantile, trade_off
+from stillwell.training.experts import Brief, assemble
 from stillwell.training.lines import fit_line
-from stillwell.training.predictors import Brief, assemble
 from stillwell.training.trees import Sample, grow
 
 

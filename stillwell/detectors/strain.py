@@ -59,7 +59,7 @@ class Strain(Stateful):
         self._measures, self._units = MEASURES[int(is_step)], model.part(Units).usual[self.chosen]
         self._limits = _limits(self._units, self._measures, model.thresholds)
         self._totals = np.zeros((len(self.chosen), N_STATISTICS))
-        self._inputs = cache(lambda row: self.predictors.inputs(self.chosen[row]))
+        self._inputs = cache(lambda row: self.predictors.inputs(int(self.chosen[row])))
 
     def errors(self, features: Features) -> Errors:
         return predict(self.predictors, self.chosen, features.views)

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stillwell.alerts.eve import eve_record
-from stillwell.alerts.incidents import Alert, Incident, Incidents
+from stillwell.alerts.incidents import Alert, Incidents
+from stillwell.alerts.open_incident import Incident
 from stillwell.core.addresses import AddressBook
 from stillwell.core.batches import Array
 from stillwell.core.errors import StillwellError

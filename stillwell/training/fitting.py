@@ -16,15 +16,17 @@ from stillwell.training import gru
 from stillwell.training.baseline import fit_baseline
 from stillwell.training.contradictions import fit_global
 from stillwell.training.examples import Examples, make_examples
+from stillwell.training.experts import Fitter, assemble
 from stillwell.training.habits import fit_habits
 from stillwell.training.labelled import Lesson, labelled_examples, lessons_of, merged
 from stillwell.training.layout import fit_layout
-from stillwell.training.predictors import Planner, assemble
+from stillwell.training.planner import Planner
 from stillwell.training.recording import Recording
 from stillwell.training.row_models import RowSet, fit_row_models
 from stillwell.training.strips import MAX_STRIP, sampled_views, strips, views_at
 from stillwell.training.survey import survey_signals
 from stillwell.training.symbols import fit_codebook, fit_scaling
+from stillwell.training.temper import Temper
 
 FOLDS = 4
 WHOLE = -1  # in place of a fold to leave out
@@ -57,8 +59,10 @@ class Study:
     def _plan(self, windows: Windows) -> None:
         window_s = self.recording.window_s
         self.layout, kin, views = fit_layout(windows, window_s, self.survey, self.known)
-        self._planner = Planner(views, self.layout, kin, len(windows) * window_s)
-        self._experts = self._planner.plan(with_spares=bool(self.recording.export))
+        temper = Temper(views, self.layout.traits, kin.lively, len(windows) * window_s)
+        self._fitter = Fitter(temper, len(kin.lively))
+        planner = Planner(views, self.layout, kin, self._fitter)
+        self._experts = planner.plan(with_spares=bool(self.recording.export))
 
     def extractor(self, model: Model | None = None) -> Extractor:
         coding = (model.part(Scaling), model.part(Codebook)) if model else None
@@ -93,7 +97,7 @@ class Study:
             return assemble(self._experts, self.layout.traits)
         views = sampled_views(self.part(without, inside=False)[0], self.layout, self.survey.columns)
         return assemble(
-            [(brief, self._planner.fit(brief, views)) for brief, _ in self._experts],
+            [(brief, self._fitter.fit(brief, views)) for brief, _ in self._experts],
             self.layout.traits,
         )
 

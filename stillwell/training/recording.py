@@ -25,6 +25,8 @@ LABEL_MARGIN = 2  # windows
 OFFSETS_NS = (0, SECOND_NS // 3, 2 * SECOND_NS // 3)
 SHORT_WINDOWS, SHORT_VALUES = 7200, 1 << 21
 MAX_EXCERPTS, EXCERPT_FRAMES, EXCERPT_S = 32, 4000, 20
+MAX_VALUES = 2_000_000_000  # a cell finds its values by a 32-bit number
+_JOINED_AT_ONCE = 48
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,36 @@ class _Excerpts:
         return [Frames.merge(parts) for parts in self._parts.values()]
 
 
+class _Reel:
+    """Batches are joined as they come, or the allocator would keep the room of each."""
+
+    def __init__(self, windower: Windower) -> None:
+        self.windower, self._joined, self._batches = windower, list[Windows](), list[Windows]()
+        self._windows = self._values = 0
+
+    @property
+    def is_short(self) -> bool:
+        return self._windows <= SHORT_WINDOWS and self._values <= SHORT_VALUES
+
+    def add(self, batches: Iterable[Windows]) -> None:
+        for batch in batches:
+            self._batches.append(_narrowed(batch))
+            self._windows += len(batch)
+            self._values += len(batch.values)
+            if self._values > MAX_VALUES:
+                raise StillwellError(
+                    f"too much to learn from at once: over {MAX_VALUES:,} readings "
+                    f"in the first {self._windows:,} s; give a shorter stretch"
+                )
+            if len(self._batches) == _JOINED_AT_ONCE:
+                self._joined.append(Windows.join(self._batches))
+                self._batches = []
+
+    def finish(self) -> Windows:
+        self.add(self.windower.finish())
+        return Windows.join(self._joined + self._batches)
+
+
 def record_table(export: Export, window_s: int, max_gap_s: int) -> Recording:
     views, feed = [exports.own_windows(export, window_s, max_gap_s)], Feed(False, export.names)
     return Recording(views, [], AddressBook(), new_counters(), feed, window_s, export)
@@ -90,21 +122,17 @@ def record_table(export: Export, window_s: int, max_gap_s: int) -> Recording:
 
 def record(source: Iterable[Frames], decoder: Decoder, export: Export | None = None) -> Recording:
     excerpts = _Excerpts()
-    views: list[tuple[Windower, list[Windows]]] = [
-        (Windower(new_counters() if offset_ns else decoder.counters, offset_ns=offset_ns), [])
+    reels = [
+        _Reel(Windower(new_counters() if offset_ns else decoder.counters, offset_ns=offset_ns))
         for offset_ns in OFFSETS_NS
     ]
     for traffic in decoder.run(source):
         excerpts.push(traffic.frames)
-        for windower, batches in views:
-            batches += map(_narrowed, windower.push(traffic))
-        if len(views) > 1 and not _is_short(views[0][1]):
-            del views[1:]
-    for windower, batches in views:
-        batches += map(_narrowed, windower.finish())
-    if not _is_short(views[0][1]):
-        del views[1:]
-    joined = [Windows.join(batches) for _, batches in views]
+        for reel in reels:
+            reel.add(reel.windower.push(traffic))
+        if not reels[0].is_short:
+            del reels[1:]
+    joined = [reel.finish() for reel in reels][: None if reels[0].is_short else 1]
     if export:
         joined = [exports.joined(view, export) for view in joined]
     feed = Feed(True, export.names if export else ())
@@ -117,11 +145,6 @@ def _narrowed(windows: Windows) -> Windows:
         narrow = (windows.values.astype(kind) for kind in (np.uint16, np.float32))
         exact = (one for one in narrow if np.array_equal(one, windows.values, equal_nan=True))
         return replace(windows, values=next(exact, windows.values))
-
-
-def _is_short(batches: list[Windows]) -> bool:
-    values = sum(len(batch.values) for batch in batches)
-    return sum(map(len, batches)) <= SHORT_WINDOWS and values <= SHORT_VALUES
 
 
 def check_enough(recording: Recording) -> None:

@@ -15,6 +15,7 @@ from stillwell.training.relatives import spread_out
 
 MAX_STRIP = 1 << 21  # windows times signals
 MAX_SAMPLE, _STRETCH = 1 << 24, 32  # the same; and windows
+_MOST_STRIPS = 64  # about; each is a pass over the recording
 
 
 class Strip(NamedTuple):
@@ -31,7 +32,7 @@ def readings_by_strip(
     overlap: int = 0,
 ) -> Iterator[tuple[slice, Readings]]:
     """Each strip's signals, and their readings with `overlap` more. There is always one strip."""
-    width = max(MAX_STRIP // max(len(windows), 1), 1)
+    width = max(MAX_STRIP // max(len(windows), 1), len(signals) // _MOST_STRIPS, 1)
     for first in range(0, max(len(signals), 1), width):
         read = slice(first, first + width + overlap)
         reader = Reader(signals[read], names[read], columns)
