@@ -14,7 +14,8 @@ from stillwell.features.windows import Windows
 from stillwell.training.relatives import spread_out
 
 MAX_STRIP = 1 << 21  # windows times signals
-MAX_SAMPLE, _STRETCH = 1 << 24, 32  # the same; and windows
+MAX_SAMPLE = 1 << 24  # the same
+_STRETCH, _MOST_STRETCHES = 32, 1024  # twice the windows that an expert takes
 _MOST_STRIPS = 64  # about; each is a pass over the recording
 
 
@@ -66,11 +67,9 @@ def views_at(windows: Windows, layout: Layout, columns: Sequence[str], chosen: A
 
 def sampled_views(windows: Windows, layout: Layout, columns: Sequence[str]) -> Array:
     """Of every window, or of stretches from all over if that would be too many."""
-    chosen, most = np.arange(len(windows)), max(MAX_SAMPLE // (len(layout.signals) + 1), _STRETCH)
+    chosen, most = np.arange(len(windows)), MAX_SAMPLE // (len(layout.signals) + 1)
     if len(chosen) > most:
-        chosen = chosen[
-            np.isin(
-                chosen // _STRETCH, spread_out(chosen[::_STRETCH] // _STRETCH, most // _STRETCH)
-            )
-        ]
+        count = int(np.clip(most // _STRETCH, 1, _MOST_STRETCHES))
+        stretch = chosen // _STRETCH
+        chosen = chosen[np.isin(stretch, spread_out(stretch[::_STRETCH], count))]
     return views_at(windows, layout, columns, chosen)
