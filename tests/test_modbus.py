@@ -16,6 +16,7 @@ from stillwell.core.terms import (
     UNPAIRED,
     WRITE,
 )
+from stillwell.sensor.inventory import Inventory
 
 
 def readings(decoded):
@@ -146,6 +147,26 @@ def test_padding_does_not_hide_a_write(handshake):
 def test_other_traffic_is_not_modbus(port, reported):
     counts = Talk(port).send(0, b"GET / HTTP/1.1\r\n\r\n").decode().counts["modbus"]
     assert (counts["requests"], counts["other_traffic"]) == (0, reported)
+
+
+def inventory_of(packets):
+    return Inventory.of([frames_of(packets, 10**8)], 60).report()
+
+
+def test_units_behind_one_gateway_are_separate_devices():
+    talk = Talk()
+    for unit in (1, 2):
+        talk.ask(f"03 000{unit} 0001", transaction=0, unit=unit)
+    for unit in (2, 1):
+        talk.answer(f"03 02 000{unit}", transaction=0, unit=unit)
+    assert talk.decode().column("unit", "address", "values")[2:] == [(2, 2, [2]), (1, 1, [1])]
+    assert [device["unit"] for device in inventory_of(talk.packets)["devices"]] == [1, 2]
+
+
+def test_a_new_connection_for_every_poll_is_one_conversation():
+    talks = [Talk(502, port).ask("03 0001 0001").answer("03 02 0001") for port in range(1025, 1045)]
+    (found,) = inventory_of([packet for talk in talks for packet in talk.packets])["conversations"]
+    assert (found["server"], found["port"], found["app"]) == (SERVER, 502, "modbus")
 
 
 def test_a_short_snap_length_loses_values_but_not_messages():

@@ -4,13 +4,14 @@ from scapy.layers.inet import GRE, ICMP, IP, TCP, UDP, fragment
 from scapy.layers.inet6 import IPv6, IPv6ExtHdrHopByHop
 from scapy.layers.l2 import ARP, CookedLinux, CookedLinuxV2, Dot1AD, Dot1Q, Ether
 from scapy.layers.vxlan import VXLAN
-from support import CLIENT, SERVER, T0, decode, ether, frames_of, mbap
+from support import CLIENT, SERVER, T0, Talk, decode, ether, frames_of, mbap
 
 from stillwell.core.addresses import host_id
-from stillwell.core.batches import DECODED, DUPLICATE, UNDECODABLE, Frames
+from stillwell.core.batches import DECODED, DUPLICATE, PACKET, PIECE, Frames
 from stillwell.core.terms import SECOND_NS
 
 WRITE = TCP(sport=50000, dport=502, flags="PA") / mbap("06 0007 002a")
+UNSUMMED = TCP(sport=50000, dport=502, flags="PA", chksum=1) / mbap("06 0007 002a")
 INNER = IP(src=CLIENT, dst=SERVER) / WRITE
 OUTER = ether() / IP(src="198.51.100.1", dst="198.51.100.2")
 WRAPPED = {
@@ -28,6 +29,7 @@ WRAPPED = {
     "erspan III": (1, OUTER / GRE(seqnum_present=1) / ERSPAN_III() / ether() / INNER),
     "vxlan": (1, OUTER / UDP(sport=1, dport=4789) / VXLAN(flags=8) / ether() / INNER),
     "offloaded": (1, ether() / IP(src=CLIENT, dst=SERVER, len=0, chksum=0) / WRITE),
+    "wrong checksums": (1, ether() / IP(src=CLIENT, dst=SERVER, chksum=1) / UNSUMMED),
 }
 
 
@@ -79,16 +81,14 @@ def test_replies_belong_to_the_conversation_of_their_request():
     assert found["port"].tolist() == [0, 0, 8, 8, 47808, 47808]
 
 
-def test_later_fragments_are_counted_and_have_no_ports():
+def test_the_fragment_that_completes_a_datagram_stands_for_it():
     parts = fragment(IP(src=CLIENT, dst=SERVER) / UDP(sport=5, dport=4) / bytes(100), 64)
     decoded = decode([frames_of(ether() / part for part in parts)])
-    assert decoded.packets["port"].tolist() == [4, 0]
-    assert decoded.counts["capture"]["fragments"] == 1
-
-
-def test_endless_nesting_is_refused():
-    frame = bytes(ether())[:12] + b"\x81\x00\x00\x01" * 100 + bytes(60)
-    assert decode([frames_of([frame])]).packets["status"].tolist() == [UNDECODABLE]
+    assert decoded.packets[["status", "port", "size"]].tolist() == [
+        (PIECE, 0, 0),
+        (DECODED, 4, 100),
+    ]
+    assert decoded.counts["capture"]["fragments"] == 2
 
 
 @pytest.mark.parametrize(
@@ -104,7 +104,29 @@ def test_endless_nesting_is_refused():
 def test_copies_from_a_span_port(second, step_ns, status):
     decoded = decode([frames_of([ether() / INNER, second], step_ns)])
     assert decoded.packets["status"].tolist() == [DECODED, status]
+    assert decoded.counts["capture"]["duplicates"] == (status == DUPLICATE)
     assert len(decoded.operations) == 1
+
+
+@pytest.mark.parametrize("link", [1, 113, 276])
+def test_loopback_shows_each_packet_leaving_and_arriving(link):
+    def shown(kind):
+        cooked = CookedLinux if link == 113 else CookedLinuxV2
+        blank = Ether(src="00:00:00:00:00:00", dst="00:00:00:00:00:00")
+        return (blank if link == 1 else cooked(proto=0x800, pkttype=kind, lladdrtype=772)) / INNER
+
+    decoded = decode([frames_of([shown(4), shown(0)], 5000, link)])
+    assert decoded.packets["status"].tolist() == [DECODED, DUPLICATE]
+
+
+def test_a_vlan_tag_in_one_direction_changes_nothing():
+    plain = Talk().ask("03 0009 0001").answer("03 02 0007").packets
+    tagged = [ether() / Dot1Q(vlan=7) / p[IP] if p[IP].src == CLIENT else p for p in plain]
+    stripped, kept = (decode([frames_of(packets)]) for packets in (plain, tagged))
+    names = [name for name in PACKET.names if name != "payload"]
+    assert kept.packets[names].tolist() == stripped.packets[names].tolist()
+    assert kept.operations == stripped.operations
+    assert kept.column("address", "values")[1] == (9, [7])
 
 
 YEAR = 365 * 86_400

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from conftest import made_once
+from crafted import ONE, of_cip, of_dnp3, of_s7, raw
 from support import (
     CLIENT,
     DATA,
@@ -25,7 +26,6 @@ from support import (
     signatures,
     told,
 )
-from test_fuzz import mutated
 
 from stillwell.cli.main import run
 from stillwell.core.addresses import AddressBook
@@ -37,32 +37,15 @@ from stillwell.features.windows import Windower, Windows
 from stillwell.ingest.decoder import Decoder
 from stillwell.ingest.files import Captures
 from stillwell.ingest.protocols.s7comm import DEEDS
-from stillwell.lab import attacks, dialects, dnp3, enip, modbus, s7comm, wire
+from stillwell.lab import attacks, dialects, modbus, wire
 from stillwell.lab.plant import HMI, PLCS, Plant
 from stillwell.lab.sabotage import Sabotage
-from stillwell.lab.wire import Payloads, octets
+from stillwell.lab.wire import Payloads
 from stillwell.sensor.inventory import Inventory
 from stillwell.training.baseline import fit_baseline
 from stillwell.training.survey import survey_signals
 
-ONE = np.ones(1, int)
 each_app = pytest.mark.parametrize("app", [DNP3, ENIP, S7COMM], ids=APPS.__getitem__)
-
-
-def raw(payloads):
-    return payloads.octets[0, : int(np.max(payloads.lengths))].tobytes()
-
-
-def of_dnp3(application, is_request=True, transport="c0"):
-    return raw(dnp3.frames(is_request, 1, octets(transport + application)[None]))
-
-
-def of_cip(message, is_request=True):
-    return raw(enip.messages(ONE, is_request, octets(message)))
-
-
-def of_s7(parameters):
-    return raw(s7comm.messages(ONE, True, octets(parameters)))
 
 
 OPEN_FILE = struct.pack("<HH6xH8xHHH", 26, 9, 0o666, 2, 1024, 1) + b"logic.bin"
@@ -270,31 +253,3 @@ def test_a_write_inside_a_multiple_service_packet_is_decoded_with_its_tag():
 def test_undecoded_protocols_are_named(capture, name):
     report = Inventory.of(Captures([DATA / "protocols" / capture]).read(), 60).report()
     assert name in {talk["app"] for talk in report["conversations"]}
-
-
-@each_app
-def test_mutated_messages_read_nothing_out_of_bounds(app):
-    """Each lies in an array of its own. DNP3's are given a right CRC, or none would be read."""
-    random, talk = np.random.default_rng(app), Talk(dialects.PORTS[app], handshake=False)
-    exchanges = [dialects.reads(app, ONE, 1, n, 7, np.ones((1, 3), int)) for n in (1, 3)]
-    exchanges += [dialects.writes(app, ONE, 1, n, 7, 1) for n in (5, 6)]
-    seeds = [raw(part) for pair in exchanges for part in pair] + [*STOP_AND_DOWNLOAD[app].values()]
-    head = np.frombuffer(bytes(talk.segment(0, b"")), np.uint8)
-
-    def mutants(seq=0):
-        for number in range(20_000):
-            body = np.frombuffer(seeds[number % len(seeds)], np.uint8)
-            if app == DNP3:
-                inner = np.delete(body[10:-2], np.flatnonzero(np.arange(len(body) - 12) % 18 > 15))
-                inner = mutated(inner, random, 0.1)[: random.integers(1, 2 * len(inner))]
-                body = dnp3.frames(True, 1, inner[None]).octets[0]
-            else:
-                body = np.concatenate([body[:4], mutated(body[4:], random, 0.05)])
-            frame = np.concatenate([head, body])
-            frame[16:18], frame[38:42] = list((40 + len(body)).to_bytes(2)), list(seq.to_bytes(4))
-            seq += len(body)
-            yield Frames.of([(T0 + 1000 * number, frame.tobytes())])
-
-    counts = decode(mutants()).counts["cip" if app == ENIP else APPS[app]]
-    assert counts["requests"] > 5000
-    assert counts["invalid_length"] > 500

@@ -85,4 +85,5 @@ def test_the_buffer_pool_is_capped_and_says_when_it_ran_out():
     crowd = strangers(6 * BUFFERS, PSH, WRITES[0][:9])
     decoded = decode([Frames.merge([frames_of(talk.packets), crowd])])
     assert decoded.counts["tcp"]["evicted"] == 1
-    assert decoded.column("address", "values") == [EXPECTED[1]]
+    assert decoded.counts["fault"]["crowded"] > 0
+    assert decoded.column("address", "values")[-1] == EXPECTED[1]

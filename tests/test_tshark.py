@@ -89,11 +89,8 @@ def innermost(row):
 @needs_data
 @pytest.mark.parametrize("path", FORMATS, ids=lambda path: f"{path.parent.name}/{path.name}")
 def test_packets_and_headers_agree(path):
-    options = ("-o", "ip.defragment:FALSE", "-o", "ipv6.defragment:FALSE")
     # tshark numbers pcapng's custom blocks as frames, though they hold no packet.
-    rows = [
-        row for row in tshark(path, HEADERS.split(), *options) if row["frame.protocols"] != ["data"]
-    ]
+    rows = [row for row in tshark(path, HEADERS.split()) if row["frame.protocols"] != ["data"]]
     records = [record for batch in Captures([path]).read() for record in batch.records.copy()]
     decoded = decode(Captures([path]).read())
     assert decoded.counts["packets"] == len(rows)

@@ -5,14 +5,14 @@ from collections import deque
 import numpy as np
 
 from stillwell.core.addresses import FAMILY, MAC, MANY, NOBODY, Ipv6Seen
-from stillwell.core.batches import DECODED, PACKET, Array, Frames
+from stillwell.core.batches import DECODED, FLAWED, PACKET, PIECE, Array, Frames
 from stillwell.core.counters import new_counters
 from stillwell.core.jit import kernel
 from stillwell.core.terms import SECOND_NS
 from stillwell.detectors import kinds
 from stillwell.detectors.contract import Subject
 from stillwell.detectors.kinds import KINDS, Scope
-from stillwell.ingest.packets import RECENT, RECENT_SIZE, decode_frames
+from stillwell.ingest.packets import Recent, decode_frames
 from stillwell.ingest.writer import pcap_header, pcap_records
 
 BEFORE_S, AFTER_S = 10, 3
@@ -79,7 +79,7 @@ class Tape:
             if records[0]["ts_ns"] >= end_ns or records[-1]["ts_ns"] < first_ns:
                 continue
             records = records[(first_ns <= records["ts_ns"]) & (records["ts_ns"] < end_ns)]
-            packets, recent = np.zeros(len(records), PACKET), np.zeros(RECENT_SIZE, RECENT)
+            packets, recent = np.zeros(len(records), PACKET), Recent.empty()
             decode_frames(data, records, packets, recent, self._seen, new_counters())
             chosen = np.flatnonzero(_concerns(subject, packets))[::way][:frames]
             sizes = records["captured"][chosen]
@@ -116,7 +116,8 @@ def _concerns(subject: Subject, packets: Array) -> Array:
             return (packets["src_mac"] | MAC == host) | (packets["dst_mac"] | MAC == host)
         return (packets["src"] == host) | (packets["dst"] == host) | (host in (NOBODY, MANY))
 
-    scope, is_decoded = KINDS[subject.kind].scope, packets["status"] == DECODED
+    scope = KINDS[subject.kind].scope
+    is_decoded = np.isin(packets["status"], (DECODED, FLAWED, PIECE))
     if not scope.has_actor:
         return is_decoded & involves(subject.target)
     if subject.kind == kinds.SPOOF:

@@ -25,7 +25,9 @@ FRAME = record(i8="ts_ns offset", i4="captured length link fresh")
 
 # A packet's `status`. Only DECODED packets have the fields below it; the others just mark time.
 # BODILESS becomes DECODED within ingest: it has those fields, and no payload to read.
-DECODED, DUPLICATE, UNDECODABLE, CLOCK_ONLY, BODILESS = range(5)
+# So does FLAWED, whose `function` is a fault to report. A PIECE is an IP fragment that completes
+# no datagram, and a DOUBTFUL one may belong to either of two.
+DECODED, DUPLICATE, UNDECODABLE, CLOCK_ONLY, BODILESS, FLAWED, PIECE, DOUBTFUL = range(8)
 
 # Addresses are ids (see `addresses`), and a MAC is 0 where the link has none. `flags` holds TCP's
 # flags, the ICMP type or the ARP operation. The payload is `size` bytes long, of which `captured`

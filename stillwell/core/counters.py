@@ -27,15 +27,27 @@ class Count(IntEnum):
     CAPTURE_UNDECODABLE = auto()
     CAPTURE_UNKNOWN_LINK = auto()
     CAPTURE_FRAGMENTS = auto()
+    CAPTURE_DATAGRAMS = auto()
     TIME_WILD = auto()
     TIME_SEGMENTS = auto()
     TCP_RETRANSMISSIONS = auto()
     TCP_GAPS = auto()
     TCP_EVICTED = auto()
+    FAULT_CONFLICT = auto()
+    FAULT_UNCHECKED = auto()
+    FAULT_OUT_OF_STEP = auto()
+    FAULT_URGENT = auto()
+    FAULT_FRAGMENTS = auto()
+    FAULT_NESTING = auto()
+    FAULT_CROWDED = auto()
     WINDOWS_FOLDED_PACKETS = auto()
     WINDOWS_DROPPED_PACKETS = auto()
     WINDOWS_DROPPED_OPERATIONS = auto()
 
+
+# A fault is something below the application that may hide a command. It is also a MALFORMED
+# operation, whose function is this plus its counter.
+FAULT_FUNCTIONS = 0xFF00
 
 FIRST_OF_APPS = len(Count)
 NAMES = [count.name.lower() for count in Count]

@@ -156,9 +156,14 @@ class Cache(NamedTuple):
 
 
 @helper
+def _first_way(cache: Cache, tag: int) -> int:
+    return (tag >> 20) & (len(cache.tags) - WAYS)
+
+
+@helper
 def peek(cache: Cache, tag: int) -> int:
     """The slot of `tag`, or MISSING."""
-    first = (tag >> 20) & (len(cache.tags) - WAYS)
+    first = _first_way(cache, tag)
     for slot in range(first, first + WAYS):
         if cache.tags[slot] == tag | 1:
             return slot
@@ -168,16 +173,13 @@ def peek(cache: Cache, tag: int) -> int:
 @helper
 def claim(cache: Cache, tag: int, stamp: int) -> tuple[int, bool]:
     """The slot of `tag`, and whether it was taken just now and so holds another's leavings."""
-    tag |= 1
-    first = (tag >> 20) & (len(cache.tags) - WAYS)
-    for slot in range(first, first + WAYS):
-        if cache.tags[slot] == tag:
-            cache.stamps[slot] = stamp
-            return slot, False
-    stalest = first
-    for slot in range(first, first + WAYS):
-        if cache.stamps[slot] < cache.stamps[stalest]:
-            stalest = slot
-    cache.tags[stalest] = tag
-    cache.stamps[stalest] = stamp
-    return stalest, True
+    slot = peek(cache, tag)
+    is_new = slot == MISSING
+    if is_new:
+        slot = first = _first_way(cache, tag)
+        for other in range(first, first + WAYS):
+            if cache.stamps[other] < cache.stamps[slot]:
+                slot = other
+        cache.tags[slot] = tag | 1
+    cache.stamps[slot] = stamp
+    return slot, is_new

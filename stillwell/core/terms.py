@@ -19,7 +19,7 @@ PROTOCOLS = {
     0x88CC: "lldp",
 }
 
-FIN, SYN, RST, PSH, ACK = 1, 2, 4, 8, 16
+FIN, SYN, RST, PSH, ACK, URG = 1, 2, 4, 8, 16, 32
 ARP_REQUEST, ARP_REPLY = 1, 2
 
 # Link types, as pcap numbers them. A TICK is no frame: it only says that time has passed.

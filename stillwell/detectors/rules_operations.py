@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from stillwell.core.batches import Array, Record
+from stillwell.core.counters import FAULT_FUNCTIONS, Count
 from stillwell.core.grants import Grant
 from stillwell.core.tables import Index, fields, pick
 from stillwell.core.terms import (
@@ -27,6 +28,38 @@ from stillwell.features.known import CONVERSATION_KEY, Known
 from stillwell.ingest.apps import app_numbered
 
 MAX_READS = 256  # of one window, that accepting one of them covers
+
+# What was observed between a pair of hosts, and what was expected.
+_FAULTS = {
+    Count.FAULT_CONFLICT: (
+        "a retransmission between {} has other bytes than the first copy, and may hide a command",
+        "the same bytes in each copy",
+    ),
+    Count.FAULT_UNCHECKED: (
+        "a retransmission between {} is too old to compare with the first copy",
+        "a retransmission of recent bytes",
+    ),
+    Count.FAULT_OUT_OF_STEP: (
+        "parts of a request between {} could not be joined, and may hide a command",
+        "parts that make whole requests",
+    ),
+    Count.FAULT_URGENT: (
+        "a request between {} has urgent data, which devices read in different ways",
+        "no urgent data",
+    ),
+    Count.FAULT_FRAGMENTS: (
+        "IP fragments between {} contradict each other or are too long, and may hide a command",
+        "fragments that make one datagram",
+    ),
+    Count.FAULT_NESTING: (
+        "a packet between {} has too many tags, tunnels or headers to be read",
+        "a few of them",
+    ),
+    Count.FAULT_CROWDED: (
+        "a table of the sensor was full at a packet between {}, so a command may go unseen",
+        "room for every open connection and unfinished request",
+    ),
+}
 
 
 def check_operations(features: Features) -> Iterator[Scores]:
@@ -54,6 +87,9 @@ def check_operations(features: Features) -> Iterator[Scores]:
         key = keys[item]
         if key["outcome"] == MALFORMED:
             pair = f"{known.book.text(key['client'])} and {known.book.text(key['server'])}"
+            if key["function"] >= FAULT_FUNCTIONS:
+                observed, expected = _FAULTS[Count(key["function"] - FAULT_FUNCTIONS)]
+                return Reason(observed.format(pair), expected)
             app = app_numbered(key["app"]).title
             return Reason(f"bytes between {pair} are not valid {app}", f"well-formed {app}")
         return Reason(phrases.access(features, found[item]), _expected(key, known))

@@ -11,12 +11,14 @@ from stillwell.core.state import Stateful
 from stillwell.core.tables import Index
 from stillwell.core.terms import LAST_DECODED, NO_APP
 from stillwell.ingest.clock import DEFAULT_MAX_GAP_S, Clock
+from stillwell.ingest.datagrams import Datagrams
 from stillwell.ingest.exchange import Output
 from stillwell.ingest.files import BATCH_FRAMES
-from stillwell.ingest.flows import Flows, Services, follow, room_for
+from stillwell.ingest.flows import Flows, follow, room_for
 from stillwell.ingest.formats import MAX_FRAME_BYTES
 from stillwell.ingest.memory import Memory
-from stillwell.ingest.packets import RECENT, RECENT_SIZE, decode_frames
+from stillwell.ingest.packets import Recent, decode_frames
+from stillwell.ingest.roles import Services
 
 
 class Decoder(Stateful):
@@ -26,7 +28,7 @@ class Decoder(Stateful):
     settles who is the client when a capture starts in mid-connection.
     """
 
-    STATE = ("counters", "_clock", "_recent", "_ipv6_seen", "_flows", "_memory")
+    STATE = ("counters", "_clock", "_recent", "_ipv6_seen", "_datagrams", "_flows", "_memory")
 
     def __init__(
         self,
@@ -43,7 +45,7 @@ class Decoder(Stateful):
         )
         self.services = Services(Index(*endpoints.T).table, apps)
         self._clock = Clock(self.counters, max_gap_s)
-        self._recent = np.zeros(RECENT_SIZE, RECENT)
+        self._recent, self._datagrams = Recent.empty(), Datagrams.empty()
         self._ipv6_seen = self.book.seen
         self._flows, self._memory = Flows.empty(), Memory.empty(self.book.spaces)
         self._packets = np.zeros(BATCH_FRAMES, PACKET)
@@ -63,12 +65,13 @@ class Decoder(Stateful):
         yield from self.finish()
 
     def _decode(self, frames: Frames) -> Iterator[Traffic]:
-        data, out = frames.data, self._out
+        out, seen = self._out, self._ipv6_seen
         for start in range(0, len(frames.records), BATCH_FRAMES):
             records = frames.records[start : start + BATCH_FRAMES]
             packets = self._packets[: len(records)]
             packets.view(np.uint8)[:] = 0
-            decode_frames(data, records, packets, self._recent, self._ipv6_seen, self.counters)
+            pieces = decode_frames(frames.data, records, packets, self._recent, seen, self.counters)
+            data = self._datagrams.join(frames.data, packets, pieces, seen, self.counters)
             while len(packets):
                 done = follow(data, packets, self._flows, self.services, out)
                 if not done:

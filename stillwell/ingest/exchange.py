@@ -6,7 +6,7 @@ import numpy as np
 
 from stillwell.core import spaces
 from stillwell.core.batches import OPERATION, Array, Record, record
-from stillwell.core.counters import FIRST_OF_APPS, N_OF_APP
+from stillwell.core.counters import FAULT_FUNCTIONS, FIRST_OF_APPS, N_OF_APP, Count
 from stillwell.core.jit import helper, kernel
 from stillwell.core.spaces import NO_SPACE
 from stillwell.core.tables import mix
@@ -18,6 +18,7 @@ from stillwell.ingest.octets import u8
 NEED_MORE, INVALID = 0, -1
 
 MAX_PENDING = 32
+TORN = 2  # one stray byte is a keep-alive
 TIMEOUT_NS = SECOND_NS // 4  # a client that waits this long to ask again has given up
 
 # `app` is the protocol that the content showed, and `expected` the one that the port suggests.
@@ -26,11 +27,13 @@ TIMEOUT_NS = SECOND_NS // 4  # a client that waits this long to ask again has gi
 # `tag` tells it from all other flows. `port` names its service, if its server has dialled out.
 # `listening` is the port that its handshake went to, if that was seen.
 # `subject` and `unfinished` are for its protocol's own use.
+# `is_pieced`: a request has spanned segments. `torn` counts bytes of requests that were passed
+# over, up to TORN. See `evasion` for `is_wary`. A flow that `is_senior` outlasts strangers.
 FLOW = record(
-    i8="client tag subject",
+    i8="client tag subject last_ns",
     i4="client_port rejected oldest pending",
     u2="port listening",
-    u1="app expected lossy unfinished",
+    u1="app expected lossy unfinished is_pieced torn is_wary is_closed is_senior",
 )
 PENDING = record(i8="ts_ns", i4="transaction address count", u2="unit function")
 
@@ -82,6 +85,19 @@ def malformed(out: Output, packet: Record, app: int, function: int, what: int) -
     if packet.captured == packet.size:
         count(out, app, what)
         emit(out, packet, app, function, NO_ACTION, MALFORMED)
+
+
+@helper
+def emit_fault(out: Output, packet: Record, app: int, fault: int) -> None:
+    out.counters[fault] += 1
+    emit(out, packet, app, FAULT_FUNCTIONS + fault, NO_ACTION, MALFORMED)
+
+
+@helper
+def report(out: Output, packet: Record, flow: Record, fault: Count) -> None:
+    """A fault of a flow, unless nothing suggests that it carries a decoded protocol."""
+    if flow.app or flow.expected:
+        emit_fault(out, packet, flow.app or flow.expected, fault.value)
 
 
 @helper

@@ -21,6 +21,7 @@ STDIN = Path("-")
 BATCH_FRAMES = 1 << 14
 READ_BYTES = 1 << 20
 PIPE_PATIENCE_S = 0.25
+MAX_GZIP_RATIO, FREE_GZIP_BYTES = 500, 1 << 24  # a bomb of zeros shrinks 1,000 times
 _GZIP = b"\x1f\x8b"
 
 
@@ -122,11 +123,14 @@ class _Input(io.RawIOBase):
 
     def __init__(self, descriptor: int, on_bytes: Callable[[int], None], head: bytes) -> None:
         self._file = io.FileIO(descriptor, closefd=False)
-        self._on_bytes = on_bytes
+        self._on_bytes, self._position = on_bytes, 0
         self.head = read_head(descriptor, head)
 
     def readable(self) -> bool:
         return True
+
+    def tell(self) -> int:
+        return self._position
 
     def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
         """Fill `buffer`, but do not keep what a slow pipe has sent waiting for more."""
@@ -139,6 +143,7 @@ class _Input(io.RawIOBase):
                 break
             size += more
         self._on_bytes(size)
+        self._position += size
         return size
 
     def _ready_by(self, deadline: float) -> bool:
@@ -155,17 +160,21 @@ def _read(
         file = sys.stdin.buffer if path == STDIN else stack.enter_context(path.open("rb"))
         source = _Input(file.fileno(), on_bytes, head)
         if source.head.startswith(_GZIP):
-            unzipped = gzip.GzipFile(fileobj=io.BufferedReader(source, read_bytes))
-            yield from _frames(_name(path), _reader_of(unzipped), read_bytes)
+            zipped = io.BufferedReader(source, read_bytes)
+            yield from _frames(_name(path), _reader_of(zipped), read_bytes)
         else:
             yield from _frames(_name(path), source.readinto, read_bytes)
 
 
-def _reader_of(unzipped: gzip.GzipFile) -> Callable[[memoryview], int]:
+def _reader_of(zipped: io.BufferedIOBase) -> Callable[[memoryview], int]:
     """Reads in large batches, yet hands over all that precedes a cut or a bad checksum."""
     failure: list[Exception] = []
+    unzipped, total = gzip.GzipFile(fileobj=zipped), 0
 
     def read(buffer: memoryview) -> int:
+        nonlocal total
+        if total > FREE_GZIP_BYTES + MAX_GZIP_RATIO * zipped.tell():
+            raise DamageError(f"it unzips to over {MAX_GZIP_RATIO} times its size")
         size = 0
         try:
             while not failure and size < len(buffer):
@@ -177,6 +186,7 @@ def _reader_of(unzipped: gzip.GzipFile) -> Callable[[memoryview], int]:
             failure.append(error)
         if failure and not size:
             raise failure[0]
+        total += size
         return size
 
     return read

@@ -1,20 +1,17 @@
-"""Who is the client and who the server, and the flows that remember it."""
+"""The table of flows, and the kernel that takes each packet through its flow to its operations."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from stillwell.core.batches import BODILESS, DECODED, Array, Record, record
-from stillwell.core.counters import REQUESTS, RESPONSES
+from stillwell.core.batches import BODILESS, DECODED, DOUBTFUL, FLAWED, PIECE, Array, Record, record
+from stillwell.core.counters import INVALID_LENGTH, REQUESTS, RESPONSES, Count
 from stillwell.core.jit import helper, kernel, section
-from stillwell.core.tables import Cache, Table, claim, find, mix
+from stillwell.core.tables import Cache, claim, mix
 from stillwell.core.terms import (
     ACK,
-    ARP,
-    ARP_REPLY,
+    DNP3,
     FIN,
-    ICMP,
-    ICMPV6,
     MODBUS,
     NO_APP,
     REQUEST,
@@ -24,17 +21,32 @@ from stillwell.core.terms import (
     TCP,
     UDP,
 )
-from stillwell.ingest.exchange import FLOW, MAX_PENDING, PENDING, Output, count, emit
-from stillwell.ingest.memory import ASKED_SLOTS, FRAGMENT_BYTES
+from stillwell.ingest.evasion import confirm, restart, start_afresh
+from stillwell.ingest.exchange import (
+    FLOW,
+    MAX_PENDING,
+    PENDING,
+    Output,
+    count,
+    emit,
+    emit_fault,
+    malformed,
+    report,
+)
+from stillwell.ingest.memory import ASKED_SLOTS, FRAGMENT_BYTES, PATIENCE_NS
 from stillwell.ingest.messages import cut, is_worth_reading
 from stillwell.ingest.protocols.dispatch import app_of_datagram, app_on_port
-from stillwell.ingest.reassembly import BUFFER_BYTES, SIDE, Buffers, receive, start_at
+from stillwell.ingest.reassembly import BUFFER_BYTES, SIDE, Buffers, receive
+from stillwell.ingest.roles import (
+    Services,
+    app_awaited,
+    known_app,
+    orient_datagram,
+    seems_to_server,
+)
 
 MAX_FLOWS = 1 << 15
 _SENIORITY = 1 << 26  # in packets: how much longer than a stranger's a decoded flow is kept
-_ECHO, _ECHO_REPLY, _ECHO_6, _ECHO_REPLY_6 = 8, 0, 128, 129
-# Services that listen above the ports that old Windows hosts connect from.
-_HIGH_SERVICES = (1433, 1900, 2222, 2404, 3389, 4840, 5353, 5355, 5900, 8080, 20000, 44818, 47808)
 
 
 class Flows(NamedTuple):
@@ -57,55 +69,17 @@ class Flows(NamedTuple):
         )
 
 
-class Services(NamedTuple):
-    """Servers that the baseline knows, keyed by host, protocol and port, and what each speaks."""
-
-    table: Table
-    apps: Array
-
-
-@helper
-def _server_rank(services: Services, host: int, protocol: int, port: int) -> int:
-    """How much an endpoint looks like a server. The lower port breaks a tie."""
-    is_known = find(services.table, (host, np.int64(protocol), np.int64(port))) >= 0
-    is_usual = port < 1024 or port in _HIGH_SERVICES
-    return (4 * (app_on_port(port) != NO_APP) + 2 * is_known + is_usual << 16) - port
-
-
-@helper
-def _seems_to_server(packet: Record, services: Services) -> bool:
-    if packet.src_port == packet.dst_port:
-        return True
-    sender = _server_rank(services, packet.src, packet.protocol, packet.src_port)
-    return _server_rank(services, packet.dst, packet.protocol, packet.dst_port) > sender
-
-
-@helper
-def _orient_datagram(packet: Record, services: Services) -> None:
-    packet.to_server = True
-    if packet.protocol == UDP:
-        packet.to_server = _seems_to_server(packet, services)
-        packet.port = packet.dst_port if packet.to_server else packet.src_port
-    elif packet.protocol == ARP:
-        packet.to_server = packet.flags != ARP_REPLY
-    elif packet.protocol in (ICMP, ICMPV6):
-        echo, reply = (_ECHO, _ECHO_REPLY) if packet.protocol == ICMP else (_ECHO_6, _ECHO_REPLY_6)
-        packet.to_server = packet.flags != reply
-        packet.port = packet.flags if packet.to_server else echo
-
-
 @helper
 def _open(flow: Record, sides: Array, packet: Record, to_server: bool, services: Services) -> None:
     flow.client = packet.src if to_server else packet.dst
     flow.client_port = packet.src_port if to_server else packet.dst_port
     server, port = (packet.dst, packet.dst_port) if to_server else (packet.src, packet.src_port)
-    known = find(services.table, (server, np.int64(packet.protocol), np.int64(port)))
-    flow.expected = (services.apps[known] if known >= 0 else NO_APP) or app_on_port(port)
+    flow.expected = known_app(services, server, packet.protocol, port) or app_on_port(port)
     flow.subject = flow.port = flow.unfinished = 0
     flow.listening = port * (packet.protocol == TCP and packet.flags & SYN != 0)
-    flow.app = flow.rejected = flow.oldest = flow.pending = flow.lossy = 0
+    flow.app = flow.rejected = flow.oldest = flow.pending = flow.lossy = flow.is_closed = 0
     for direction in range(2):
-        sides[direction].started = sides[direction].lost = 0
+        sides[direction].started = sides[direction].held = 0
 
 
 @helper
@@ -123,7 +97,7 @@ def _emit_described(packet: Record, out: Output) -> None:
 
 
 @helper
-def _claim(packet: Record, state: Flows) -> tuple[int, bool, int]:
+def _claim(packet: Record, state: Flows, out: Output) -> tuple[int, bool, int]:
     """A packet's flow, whether that is new, and which of its two directions the packet takes."""
     progress = state.progress[0]
     sender = mix(packet.src, packet.src_port << 40)
@@ -131,7 +105,14 @@ def _claim(packet: Record, state: Flows) -> tuple[int, bool, int]:
     start = 2 * progress.segment + (packet.protocol == UDP)
     tag = mix(mix(start, min(sender, receiver)), max(sender, receiver))
     slot, is_new = claim(state.cache, tag, progress.packets)
-    state.flows[slot].tag = tag
+    flow = state.flows[slot]
+    if is_new:
+        if flow.is_senior and 0 <= packet.ts_ns - flow.last_ns < PATIENCE_NS:
+            report(out, packet, flow, Count.FAULT_CROWDED)
+        # Once the table is full, a flow that starts with no handshake may be one that it lost.
+        flow.is_wary = flow.tag != 0 and not packet.flags & SYN
+        flow.tag, flow.is_pieced, flow.torn, flow.is_senior = tag, False, 0, False
+    flow.last_ns = packet.ts_ns
     return slot, is_new, int(sender < receiver)
 
 
@@ -144,30 +125,42 @@ def _service_port(packet: Record, flow: Record) -> int:
 def _follow_udp(
     app: int, data: Array, packet: Record, state: Flows, services: Services, out: Output
 ) -> None:
-    slot, is_new, direction = _claim(packet, state)
+    slot, is_new, direction = _claim(packet, state, out)
     flow, side = state.flows[slot], state.sides[slot, direction]
     if is_new:
         _open(flow, state.sides[slot], packet, packet.to_server == 1, services)
     packet.to_server, flow.expected, side.hunting = _is_from_client(packet, flow), app, False
     end = packet.payload + packet.captured
-    cut(data, data, packet.payload, end, 0, packet, flow, side, state.requests[slot], out)
+    if cut(data, data, packet.payload, end, 0, packet, flow, side, state.requests[slot], out) < end:
+        malformed(out, packet, app, 0, INVALID_LENGTH)  # a device may join it to the next
     packet.port, packet.is_cut = _service_port(packet, flow), packet.captured < packet.size
+
+
+@helper
+def _reopens(packet: Record, flow: Record) -> bool:
+    """A forged SYN from the server's end must not turn a decoded flow's requests into responses."""
+    if packet.flags & ACK:  # the mirror lost the SYN
+        return bool(flow.is_closed) and not _is_from_client(packet, flow)
+    return not flow.app or _is_from_client(packet, flow)
 
 
 @section
 def _follow_tcp(data: Array, packet: Record, state: Flows, services: Services, out: Output) -> None:
-    slot, is_new, direction = _claim(packet, state)
+    slot, is_new, direction = _claim(packet, state, out)
     flow, sides = state.flows[slot], state.sides[slot]
     handshake = packet.flags & (SYN | ACK)
-    # A forged SYN from the server's end must not turn a decoded flow's requests into responses.
-    if is_new or (handshake == SYN and (not flow.app or _is_from_client(packet, flow))):
-        to_server = handshake == SYN if handshake & SYN else _seems_to_server(packet, services)
+    if is_new or (handshake & SYN and _reopens(packet, flow)):
+        if not is_new:
+            restart(packet, flow, sides, out)
+        to_server = handshake == SYN if handshake & SYN else seems_to_server(packet, services)
         _open(flow, sides, packet, to_server, services)
     packet.to_server = _is_from_client(packet, flow)
 
-    side, seq = sides[direction], packet.seq + (handshake & SYN != 0)
-    if handshake & SYN and not side.started:
-        start_at(side, seq, False)
+    side, seq = sides[direction], np.int64(packet.seq) + (handshake & SYN != 0)
+    if handshake & SYN:
+        confirm(packet, flow, sides[1 - direction])
+        if not side.started:
+            start_afresh(side, seq, False)
     if packet.status == BODILESS:
         _emit_described(packet, out)
     elif packet.size and not packet.flags & RST and is_worth_reading(flow):
@@ -175,14 +168,30 @@ def _follow_tcp(data: Array, packet: Record, state: Flows, services: Services, o
         receive(data, packet, seq, flow, side, requests, state.buffers, owner, out)
         packet.is_cut = packet.captured < packet.size and flow.app | flow.expected != NO_APP
     packet.port = _service_port(packet, flow)
-    if flow.app and packet.size and not packet.flags & (FIN | RST):
-        state.cache.stamps[slot] += _SENIORITY
+    flow.is_closed = packet.flags & (FIN | RST) != 0 or (flow.is_closed == 1 and not packet.size)
+    # A forged FIN must not make a request's first pieces easy to push out.
+    is_midway = flow.is_pieced == 1 and flow.app | flow.expected != NO_APP
+    flow.is_senior = is_midway or (flow.app != NO_APP and not flow.is_closed)
+    state.cache.stamps[slot] += _SENIORITY * flow.is_senior
+
+
+@helper
+def _fault_of(packet: Record, services: Services) -> int:
+    """What a lower layer found, or 0. A doubt counts only where it may be over a request."""
+    fault, packet.function = np.int64(packet.function), 0
+    if packet.status == FLAWED:
+        return int(fault)
+    earlier_app = app_awaited(packet, packet.port, services)
+    if earlier_app or app_awaited(packet, packet.dst_port, services):
+        return Count.FAULT_FRAGMENTS.value
+    packet.status = PIECE
+    return 0
 
 
 @helper
 def room_for(payload_bytes: int) -> tuple[int, int]:
     """The most operations and values that one segment can release."""
-    reach = payload_bytes + 2 * BUFFER_BYTES + FRAGMENT_BYTES
+    reach = payload_bytes + 3 * BUFFER_BYTES + FRAGMENT_BYTES
     return reach + ASKED_SLOTS, 8 * reach
 
 
@@ -200,16 +209,23 @@ def follow(data: Array, packets: Array, state: Flows, services: Services, out: O
             return number
         progress.packets += 1
         progress.segment += packet.fresh
-        if packet.status != DECODED and packet.status != BODILESS:
-            continue
         used.packet = number
+        if packet.status != DECODED and packet.status != BODILESS:
+            fault = _fault_of(packet, services) if packet.status in (FLAWED, DOUBTFUL) else 0
+            if not fault:
+                continue
+            emit_fault(out, packet, NO_APP, fault)
+            packet.port = 0
+        frame = data[: packet.payload + packet.captured]
         if packet.protocol == TCP and (packet.src_port or packet.dst_port):
-            _follow_tcp(data, packet, state, services, out)
+            _follow_tcp(frame, packet, state, services, out)
         else:
-            _orient_datagram(packet, services)
+            orient_datagram(packet, services)
             end = packet.payload + packet.captured * (packet.protocol == UDP)
-            app = app_of_datagram(data, packet.payload, end)
+            app = app_of_datagram(frame, packet.payload, end)
+            if not app and packet.payload < end and packet.to_server:
+                app = DNP3 * (app_awaited(packet, packet.dst_port, services) == DNP3)
             if app != NO_APP:
-                _follow_udp(app, data, packet, state, services, out)
+                _follow_udp(app, frame, packet, state, services, out)
         packet.status = DECODED
     return len(packets)

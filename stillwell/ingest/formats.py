@@ -8,7 +8,7 @@ import numpy as np
 from stillwell.core.batches import NO_TIME, Array, Record, record
 from stillwell.core.jit import helper, kernel
 from stillwell.core.terms import SECOND_NS
-from stillwell.ingest.octets import u16, u32
+from stillwell.ingest.octets import be64, u16, u32
 
 MAX_FRAME_BYTES = 1 << 19  # twice what libpcap will capture
 MAX_BLOCK_BYTES = 1 << 20
@@ -62,7 +62,9 @@ class Pcap:
             return at + _PCAP_HEADER, 0
         at, count, why = _index_pcap(data, at, records, self.big_endian, self.unit_ns, self.link)
         if why == _DAMAGED and not count:
-            raise DamageError(f"a record claims more than {MAX_FRAME_BYTES:,} bytes")
+            raise DamageError(
+                f"a record is all zeros, or claims more than {MAX_FRAME_BYTES:,} bytes"
+            )
         return at, count
 
 
@@ -73,7 +75,8 @@ def _index_pcap(
     count = 0
     while count < len(records) and at + PCAP_RECORD <= len(data):
         captured = u32(data, at + 8, big_endian)
-        if captured > MAX_FRAME_BYTES:
+        is_blank = not captured and not be64(data, at) and not u32(data, at + 12, big_endian)
+        if captured > MAX_FRAME_BYTES or is_blank:
             return at, count, _DAMAGED
         if at + PCAP_RECORD + captured > len(data):
             break
@@ -160,7 +163,8 @@ def _index_pcapng(
         if at + length > len(data):
             break
         if kind in (_PACKET, _OLD_PACKET, _SIMPLE_PACKET):
-            if not _index_block(data, at, length, kind, big_endian, interfaces, records[count]):
+            block = data[: at + length]
+            if not _index_block(block, at, length, kind, big_endian, interfaces, records[count]):
                 return at, count, _DAMAGED
             count += 1
         at += length

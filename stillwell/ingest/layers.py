@@ -3,6 +3,7 @@
 Each step takes the position of a header and the end of the captured bytes, fills in the packet,
 and returns the next layer and its position. Tunnels are opened: the innermost packet counts.
 While a packet is being decoded, `packet.size` holds the position where it ends on the wire.
+Of a FRAGMENT, `packet.seq` names the datagram and `packet.ack` says where in it the payload lies.
 """
 
 from stillwell.core.addresses import IPV4, MAC, Ipv6Seen, note_ipv6
@@ -12,9 +13,10 @@ from stillwell.core.terms import ARP, ETHERNET_LINK, ICMP, ICMPV6, LLC, NULL_LIN
 from stillwell.ingest.octets import be16, be32, be48, be64, u8
 
 MAX_LAYERS = 24
+MORE_FRAGMENTS = 1  # added to a fragment's offset, which is even
 
 # A layer is an EtherType, _OVER_IP plus an IP protocol number, or one of these.
-DONE, FRAGMENT, BROKEN, UNKNOWN_LINK = -1, -2, -3, -4
+DONE, FRAGMENT, BROKEN, UNKNOWN_LINK, TOO_DEEP = -1, -2, -3, -4, -5
 _OVER_IP, _ANY_IP = 0x10000, 0x20000
 _IPV4, _IPV6, _ETHERNET, _MPLS = 0x0800, 0x86DD, 0x6558, 0x8847
 _REVERSE_ARP = 0x8035
@@ -100,8 +102,12 @@ def _ipv4(data: Array, at: int, end: int, packet: Record) -> Step:
         packet.size = min(packet.size, at + length)
     packet.protocol, packet.ip_id = u8(data, at + 9), be16(data, at + 4)
     packet.src, packet.dst = IPV4 | be32(data, at + 12), IPV4 | be32(data, at + 16)
-    later_fragment = be16(data, at + 6) & 0x1FFF
-    return (FRAGMENT if later_fragment else _OVER_IP + packet.protocol), at + u8(data, at) % 16 * 4
+    place, body = be16(data, at + 6) & 0x3FFF, at + u8(data, at) % 16 * 4
+    if not place:
+        return _OVER_IP + packet.protocol, body
+    packet.seq = packet.protocol << 16 | packet.ip_id
+    packet.ack = (place & 0x1FFF) * 8 + (place >> 13) * MORE_FRAGMENTS
+    return FRAGMENT, body
 
 
 @helper
@@ -123,7 +129,10 @@ def _extension(data: Array, at: int, end: int, packet: Record) -> Step:
         return BROKEN, at
     kind, packet.protocol = packet.protocol, u8(data, at)
     if kind == _IPV6_FRAGMENT:
-        return (FRAGMENT if be16(data, at + 2) >> 3 else _OVER_IP + packet.protocol), at + 8
+        place = be16(data, at + 2) & (0xFFF8 | MORE_FRAGMENTS)
+        if place:
+            packet.seq, packet.ack = be32(data, at + 4), place
+        return (FRAGMENT if place else _OVER_IP + packet.protocol), at + 8
     unit = 4 if kind == _AUTHENTICATION else 8
     return _OVER_IP + packet.protocol, at + 8 + u8(data, at + 1) * unit
 
@@ -189,12 +198,27 @@ def _over_ip(data: Array, at: int, end: int, packet: Record) -> Step:
 
 @helper
 def peel(data: Array, frame: Record, packet: Record, seen: Ipv6Seen) -> int:
-    """Decode one frame into a blank packet. Returns DONE, FRAGMENT, BROKEN or UNKNOWN_LINK."""
+    """Decode one frame into a blank packet. Returns DONE, or why it stopped short."""
     end = frame.offset + frame.captured
     packet.size = frame.offset + max(frame.length, frame.captured)
-    layer, at = _link(data, frame.offset, end, frame.link, packet)
+    layer, at = _link(data[:end], frame.offset, end, frame.link, packet)
+    return _peel_from(layer, data, at, end, packet, seen)
+
+
+@helper
+def peel_datagram(data: Array, packet: Record, seen: Ipv6Seen) -> int:
+    """Carry on with a packet whose payload is what its fragments held."""
+    at, end = packet.payload, packet.payload + packet.captured
+    packet.size += at
+    packet.seq = packet.ack = packet.port = 0
+    return _peel_from(_OVER_IP + packet.protocol, data, at, end, packet, seen)
+
+
+@helper
+def _peel_from(layer: int, data: Array, at: int, end: int, packet: Record, seen: Ipv6Seen) -> int:
     for _ in range(MAX_LAYERS):
         end = min(end, packet.size)
+        data = data[:end]
         if layer < 0:
             break
         if layer == _ETHERNET:
@@ -215,4 +239,9 @@ def peel(data: Array, frame: Record, packet: Record, seen: Ipv6Seen) -> int:
             layer, at = _without_ip(data, at, end, layer, packet)
     packet.payload, packet.captured = at, max(end - at, 0)
     packet.size = max(packet.size - at, 0)
-    return layer if layer < 0 else BROKEN
+    if layer < 0:
+        return layer
+    if not packet.src:
+        packet.src, packet.dst = MAC | packet.src_mac, MAC | packet.dst_mac
+    packet.size = packet.captured = 0
+    return TOO_DEEP

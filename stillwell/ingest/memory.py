@@ -8,13 +8,18 @@ from stillwell.core.batches import Array, Record, record
 from stillwell.core.jit import helper
 from stillwell.core.spaces import SpaceNames
 from stillwell.core.tables import MISSING, Cache, claim, peek
+from stillwell.core.terms import SECOND_NS
+from stillwell.ingest.octets import copy
 
 ASKED_SLOTS, FRAGMENT_SLOTS, FRAGMENT_BYTES = 1 << 15, 1 << 10, 4096
+SPARE = FRAGMENT_SLOTS  # a slot for a message that has only one part
 MAX_NESTING = 4
+PATIENCE_NS = 600 * SECOND_NS  # forgetting a request or a flow sooner than this is reported
 
 # One item of a request. `kind` is for its protocol's own use.
 ASKED = record(i8="space ts_ns", i4="address count function action kind is_doubtful")
-FRAGMENT = record(i4="size sequence")
+# `digest` is that of its latest part.
+FRAGMENT = record(i8="last_ns digest", i4="size sequence is_request")
 
 
 class Memory(NamedTuple):
@@ -33,8 +38,8 @@ class Memory(NamedTuple):
             Cache.empty(ASKED_SLOTS),
             np.zeros(ASKED_SLOTS, ASKED),
             Cache.empty(FRAGMENT_SLOTS),
-            np.zeros(FRAGMENT_SLOTS, FRAGMENT),
-            np.zeros((FRAGMENT_SLOTS, FRAGMENT_BYTES), np.uint8),
+            np.zeros(FRAGMENT_SLOTS + 1, FRAGMENT),
+            np.zeros((FRAGMENT_SLOTS + 1, FRAGMENT_BYTES), np.uint8),
             np.zeros((MAX_NESTING, 4), np.int64),
         )
 
@@ -65,17 +70,31 @@ def copy_place(source: Record, target: Record) -> None:
 
 
 @helper
-def fragment_slot(memory: Memory, tag: int, ts_ns: int) -> int:
-    slot, is_new = claim(memory.fragment_cache, tag, ts_ns)
+def fragment_slot(memory: Memory, tag: int, packet: Record) -> tuple[int, bool]:
+    """And whether it cost a request that was still unfinished."""
+    slot, is_new = claim(memory.fragment_cache, tag, packet.ts_ns)
+    fragment = memory.fragments[slot]
+    is_crowded = is_new and fragment.size != 0 and fragment.is_request != 0
+    is_crowded &= 0 <= packet.ts_ns - fragment.last_ns < PATIENCE_NS
     if is_new:
-        memory.fragments[slot].size = 0
-    return slot
+        fragment.size = fragment.digest = 0
+    fragment.last_ns, fragment.is_request = packet.ts_ns, packet.to_server
+    return slot, is_crowded
+
+
+@helper
+def release(memory: Memory, slot: int) -> int:
+    """Free a fragment's slot. Returns its size: its bytes stay until the slot is used again."""
+    size = int(memory.fragments[slot].size)
+    memory.fragments[slot].size = 0
+    if slot != SPARE:
+        memory.fragment_cache.stamps[slot] = 0
+    return size
 
 
 @helper
 def extend(memory: Memory, slot: int, data: Array, at: int, end: int) -> None:
     """Its size goes one past FRAGMENT_BYTES if there is too much."""
-    size, target = memory.fragments[slot].size, memory.fragment_data[slot]
-    for place in range(min(end - at, FRAGMENT_BYTES - size)):
-        target[np.uint64(size + place)] = data[np.uint64(at + place)]
+    size = memory.fragments[slot].size
+    copy(data, at, memory.fragment_data[slot], size, min(end - at, FRAGMENT_BYTES - size))
     memory.fragments[slot].size = min(size + max(end - at, 0), FRAGMENT_BYTES + 1)

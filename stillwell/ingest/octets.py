@@ -1,4 +1,8 @@
-"""Numbers read from a byte array. The caller has checked that the bytes are there."""
+"""Numbers read from a byte array. The caller has checked that the bytes are there.
+
+Each layer is handed an array that ends where its frame or message does. That costs nothing, and
+with bounds checking on it makes any read past that end an error.
+"""
 
 import numpy as np
 
@@ -62,6 +66,12 @@ def le_n(data: Array, at: int, size: int) -> int:
     for place in range(size):
         number |= u8(data, at + place) << 8 * place
     return number
+
+
+@helper
+def copy(source: Array, at: int, target: Array, to: int, size: int) -> None:
+    for place in range(size):
+        target[np.uint64(to + place)] = source[np.uint64(at + place)]
 
 
 @helper

@@ -1,5 +1,7 @@
 """Frames to packets, with the copies that a span port makes marked as such."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from stillwell.core.addresses import Ipv6Seen
@@ -8,7 +10,9 @@ from stillwell.core.batches import (
     CLOCK_ONLY,
     DECODED,
     DUPLICATE,
+    FLAWED,
     PACKET,
+    PIECE,
     UNDECODABLE,
     Array,
     Record,
@@ -18,37 +22,58 @@ from stillwell.core.counters import Count
 from stillwell.core.jit import helper, kernel
 from stillwell.core.tables import mix
 from stillwell.core.terms import DESCRIBED, TICK
-from stillwell.ingest.layers import BROKEN, FRAGMENT, UNKNOWN_LINK, peel
-from stillwell.ingest.octets import be32, u8
+from stillwell.ingest.layers import BROKEN, FRAGMENT, TOO_DEEP, UNKNOWN_LINK, peel
+from stillwell.ingest.octets import be32, copy, le32, le_n
 
 DUPLICATE_NS = 1_000_000
-RECENT = record(i8="digest ts_ns")
-RECENT_SIZE = 1 << 12
-_DIGESTED_BYTES = 260
+_RECENT_SIZE, _KEYS = 1 << 12, 1 << 10
 _PACKET_BYTES = PACKET.itemsize
 
 
+class Recent(NamedTuple):
+    """The packets of the last moment.
+
+    Their payloads are summed with secret keys, so that nobody can make a harmless packet of which
+    a command would pass for a copy. Results never depend on the keys.
+    """
+
+    packets: Array
+    keys: Array
+
+    @classmethod
+    def empty(cls) -> "Recent":
+        keys = np.random.default_rng().integers(1 << 62, size=_KEYS) * 2 + 1
+        return cls(np.zeros(_RECENT_SIZE, record(i8="digest ts_ns")), keys)
+
+
 @helper
-def _digest(data: Array, packet: Record) -> int:
-    """All that tells two packets apart. A mirror may change the VLAN tag and the TTL."""
+def _outline(data: Array, packet: Record) -> int:
+    """The headers, and how the payload starts. A mirror may change the VLAN tag and the TTL."""
     ports = packet.src_port << 48 | packet.dst_port << 32 | packet.ip_id << 16 | packet.flags
     link = mix(packet.src_mac, packet.dst_mac << 16 | packet.protocol)
     network = mix(mix(packet.size, packet.src), packet.dst)
     digest = mix(link, network) + mix(mix(0, packet.seq << 32 | packet.ack), ports)
-    at, end = packet.payload, packet.payload + min(packet.captured, _DIGESTED_BYTES)
-    while at + 4 <= end:
+    for at in range(packet.payload, packet.payload + min(packet.captured, 16) - 3, 4):
         digest = mix(digest, be32(data, at))
-        at += 4
-    tail = 0
-    for byte in range(at, end):
-        tail = tail << 8 | u8(data, byte)
-    return mix(digest, tail)
+    return digest
 
 
 @helper
-def _is_copy(data: Array, packet: Record, recent: Array) -> bool:
-    digest = _digest(data, packet)
-    original = recent[(digest >> 32) & (RECENT_SIZE - 1)]
+def _keyed_sum(data: Array, packet: Record, keys: Array) -> int:
+    at, end, total = packet.payload, packet.payload + packet.captured, 0
+    while at + 4 <= end:
+        words, total = min((end - at) >> 2, _KEYS - 2), total * keys[_KEYS - 1]
+        for word in range(words):
+            total += le32(data, at + 4 * word) * keys[np.uint64(word)]
+        at += 4 * words
+    return int(total + le_n(data, at, end - at) * keys[_KEYS - 2])
+
+
+@helper
+def _is_copy(data: Array, packet: Record, recent: Recent) -> bool:
+    outline = _outline(data, packet)
+    original = recent.packets[(outline >> 32) & (_RECENT_SIZE - 1)]
+    digest = outline + _keyed_sum(data, packet, recent.keys)
     if original.digest == digest and 0 <= packet.ts_ns - original.ts_ns < DUPLICATE_NS:
         original.digest = 0  # one copy each, or a flood of identical packets would vanish
         return True
@@ -56,21 +81,17 @@ def _is_copy(data: Array, packet: Record, recent: Array) -> bool:
     return False
 
 
-@helper
-def _copy(source: Array, target: Array) -> None:
-    for at in range(min(len(source), _PACKET_BYTES)):
-        target[at] = source[at]
-
-
 @kernel
 def decode_frames(
-    data: Array, records: Array, packets: Array, recent: Array, seen: Ipv6Seen, counters: Array
-) -> None:
-    """Fill `packets`, which start out zero, one for each frame."""
+    data: Array, records: Array, packets: Array, recent: Recent, seen: Ipv6Seen, counters: Array
+) -> int:
+    """Fill `packets`, which start out zero, one for each frame. Returns how many are pieces."""
+    pieces = 0
     for number in range(len(records)):
         frame, packet = records[number], packets[number]
         if frame.link == DESCRIBED:
-            _copy(data[frame.offset :][: frame.captured], packets[number:].view(np.uint8))
+            size = min(frame.captured, _PACKET_BYTES)
+            copy(data, frame.offset, packets[number:].view(np.uint8), 0, size)
         packet.ts_ns, packet.fresh = frame.ts_ns, frame.fresh
         if frame.link == TICK:
             packet.status = CLOCK_ONLY
@@ -85,9 +106,13 @@ def decode_frames(
             packet.status = UNDECODABLE
             counters[Count.CAPTURE_UNDECODABLE] += result == BROKEN
             counters[Count.CAPTURE_UNKNOWN_LINK] += result == UNKNOWN_LINK
-        elif _is_copy(data, packet, recent):
+        elif _is_copy(data[: frame.offset + frame.captured], packet, recent):
             packet.status = DUPLICATE
             counters[Count.CAPTURE_DUPLICATES] += 1
+        elif result == TOO_DEEP:
+            packet.status, packet.function = FLAWED, Count.FAULT_NESTING.value
         else:
-            packet.status = DECODED
-            counters[Count.CAPTURE_FRAGMENTS] += result == FRAGMENT
+            packet.status = PIECE if result == FRAGMENT else DECODED
+            pieces += result == FRAGMENT
+    counters[Count.CAPTURE_FRAGMENTS] += pieces
+    return pieces

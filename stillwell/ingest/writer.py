@@ -10,6 +10,7 @@ from stillwell.core.batches import Array, Frames
 from stillwell.core.jit import kernel
 from stillwell.core.terms import ETHERNET_LINK, SECOND_NS
 from stillwell.ingest.formats import MAX_FRAME_BYTES, PCAP_MAGIC, PCAP_RECORD
+from stillwell.ingest.octets import copy
 
 MICROSECONDS, NANOSECONDS = 1000, 1
 _MAGIC = {unit_ns: magic for magic, unit_ns in PCAP_MAGIC.items()}
@@ -51,7 +52,5 @@ def _write(data: Array, records: Array, unit_ns: int, out: Array) -> None:
             for shift in range(0, 32, 8):
                 out[at] = word >> shift & 0xFF
                 at += 1
-        source, target = data[frame.offset :], out[at:]
-        for byte in range(frame.captured):
-            target[np.uint64(byte)] = source[np.uint64(byte)]
+        copy(data, frame.offset, out, at, frame.captured)
         at += frame.captured

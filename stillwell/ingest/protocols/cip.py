@@ -76,7 +76,8 @@ _TYPES[_BOOL:0xCC] = [
     *(octets.UINT8, octets.UINT16, octets.UINT32, octets.UINT64, octets.FLOAT32, octets.FLOAT64),
 ]
 _TYPES[0xD1:0xD5] = octets.UINT8, octets.UINT16, octets.UINT32, octets.UINT64
-_LIST, _END, _DONE, _NUMBER = range(4)  # what `scratch` holds of a list of messages
+MAX_UNSORTED = 256  # entries of a list that is out of order, since each takes a search
+_LIST, _END, _IS_SORTED, _NUMBER = range(4)  # what `scratch` holds of a list of messages
 
 
 @helper
@@ -104,11 +105,14 @@ def decode(
             if depth == MAX_NESTING or body + 2 > end or body + 2 + 2 * le16(data, body) > end:
                 malformed(out, packet, ENIP, MULTIPLE, INVALID_LENGTH)
             else:
+                is_sorted = _is_sorted(data, body)
+                if not is_sorted:
+                    malformed(out, packet, ENIP, MULTIPLE, INVALID_LENGTH)
                 lists[depth, _LIST], lists[depth, _END] = body, end
-                lists[depth, _DONE], lists[depth, _NUMBER] = body + 2 + 2 * le16(data, body), 0
-                depth += 1
+                lists[depth, _IS_SORTED], lists[depth, _NUMBER] = is_sorted, 0
+                depth += is_sorted or le16(data, body) <= MAX_UNSORTED
         else:
-            _message(data, at, body, end, mix(tag, item << 32), packet, flow, out)
+            _message(data[:end], at, body, end, mix(tag, item << 32), packet, flow, out)
             item += 1
         while depth and lists[depth - 1, _NUMBER] == le16(data, lists[depth - 1, _LIST]):
             depth -= 1
@@ -127,17 +131,30 @@ def _is_sent_on(data: Array, at: int, body: int, end: int) -> bool:
 
 
 @helper
+def _offset(data: Array, first: int, number: int) -> int:
+    return le16(data, first + 2 + 2 * number)
+
+
+@helper
+def _is_sorted(data: Array, first: int) -> bool:
+    number, entries = 1, le16(data, first)
+    while number < entries and _offset(data, first, number - 1) < _offset(data, first, number):
+        number += 1
+    return number >= entries
+
+
+@helper
 def _next_in(data: Array, level: Array) -> tuple[int, int]:
-    """Offsets that go backwards give an empty message, so no byte is read twice."""
+    """An entry ends at the next higher offset. A repeated one is empty: no byte is read twice."""
     first, number = level[_LIST], level[_NUMBER]
-    at, end = first + le16(data, first + 2 + 2 * number), level[_END]
-    if number + 1 < le16(data, first):
-        end = min(first + le16(data, first + 4 + 2 * number), end)
+    at, end, entries = first + _offset(data, first, number), level[_END], le16(data, first)
     level[_NUMBER] += 1
-    if at < level[_DONE] or end <= at:
-        return at, at
-    level[_DONE] = end
-    return at, end
+    others = range(number + 1, min(number + 2, entries)) if level[_IS_SORTED] else range(0, entries)
+    for other in others:
+        start = first + _offset(data, first, other)
+        if start > at or (start == at and other < number):
+            end = min(start, end)
+    return at, at if at < first + 2 + 2 * entries else max(end, at)
 
 
 @kernel

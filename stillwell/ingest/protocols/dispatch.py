@@ -69,7 +69,7 @@ def stands_alone(app: int, data: Array, at: int, end: int) -> bool:
     """Whether a message beyond a gap can be decoded at once."""
     if app == DNP3:
         return dnp3_link.stands_alone(data, at, end)
-    return app != S7COMM or s7comm.stands_alone(data, at)
+    return app != S7COMM or s7comm.stands_alone(data, at, end)
 
 
 @section
@@ -78,6 +78,7 @@ def decode(
     data: Array,
     at: int,
     end: int,
+    is_ahead: bool,
     packet: Record,
     flow: Record,
     requests: Array,
@@ -91,4 +92,4 @@ def decode(
     elif app == ENIP:
         enip.decode(data, at, end, packet, flow, out)
     else:
-        s7comm.decode(data, at, end, packet, flow, out)
+        s7comm.decode(data, at, end, is_ahead, packet, flow, out)

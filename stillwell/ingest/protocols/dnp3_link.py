@@ -3,13 +3,22 @@
 import numpy as np
 
 from stillwell.core.batches import Array, Record
-from stillwell.core.counters import INVALID_LENGTH, UNPAIRED_MESSAGES
+from stillwell.core.counters import INVALID_LENGTH, UNPAIRED_MESSAGES, Count
 from stillwell.core.jit import helper, kernel
-from stillwell.core.tables import mix
+from stillwell.core.tables import MISSING, mix
 from stillwell.core.terms import DNP3
-from stillwell.ingest.exchange import INVALID, NEED_MORE, Output, count, malformed, orient
-from stillwell.ingest.memory import FRAGMENT_BYTES, extend, fragment_slot
-from stillwell.ingest.octets import le16, u8
+from stillwell.ingest.exchange import (
+    INVALID,
+    NEED_MORE,
+    Output,
+    count,
+    digest_of,
+    emit_fault,
+    malformed,
+    orient,
+)
+from stillwell.ingest.memory import FRAGMENT_BYTES, SPARE, extend, fragment_slot, release
+from stillwell.ingest.octets import le16, le32, u8
 from stillwell.ingest.protocols import dnp3
 
 PORT, MAX_MESSAGE = 20000, 292
@@ -53,6 +62,26 @@ def stands_alone(data: Array, at: int, end: int) -> bool:
     return at + HEADER >= end or u8(data, at + HEADER) & (_FIRST | _FINAL) == _FIRST | _FINAL
 
 
+@helper
+def _slot_of(data: Array, at: int, end: int, packet: Record, flow: Record, out: Output) -> int:
+    """Where to add a frame that is part of a fragment; or MISSING, if it continues none."""
+    ends, transport = le32(data, at + 4) << 16 | packet.src_port, u8(data, at + HEADER)
+    slot, is_crowded = fragment_slot(out.memory, mix(mix(flow.tag, ends), packet.src), packet)
+    if is_crowded:
+        emit_fault(out, packet, DNP3, Count.FAULT_CROWDED.value)
+    fragment, digest = out.memory.fragments[slot], digest_of(data, at + HEADER, end, 0)
+    if digest == fragment.digest and (fragment.size or not transport & _FIRST):
+        return MISSING  # a repeat does no harm
+    is_next = fragment.size != 0 and transport & _SEQUENCE == (fragment.sequence + 1) & _SEQUENCE
+    if fragment.size if transport & _FIRST else not is_next:
+        count(out, DNP3, UNPAIRED_MESSAGES)
+        if packet.to_server:  # the outstation may have dropped the frame that broke the run
+            emit_fault(out, packet, DNP3, Count.FAULT_OUT_OF_STEP.value)
+        fragment.size = 0
+    fragment.sequence, fragment.digest = transport & _SEQUENCE, digest
+    return slot if is_next or transport & _FIRST else MISSING
+
+
 @kernel
 def decode(data: Array, at: int, end: int, packet: Record, flow: Record, out: Output) -> None:
     size, target, source = u8(data, at + 2) - 5, le16(data, at + 4), le16(data, at + 6)
@@ -65,26 +94,19 @@ def decode(data: Array, at: int, end: int, packet: Record, flow: Record, out: Ou
             malformed(out, packet, DNP3, 0, INVALID_LENGTH)  # and a device would drop it
             return
     memory, transport = out.memory, u8(data, at + HEADER)
-    tag = mix(mix(flow.tag, source << 32 | target << 16 | packet.src_port), packet.src)
-    slot = fragment_slot(memory, tag, packet.ts_ns)
-    fragment = memory.fragments[slot]
-    if transport & _FIRST:
-        fragment.size = 0
-    elif not fragment.size or transport & _SEQUENCE != (fragment.sequence + 1) & _SEQUENCE:
-        if transport & _SEQUENCE != fragment.sequence:  # a repeat does no harm
-            count(out, DNP3, UNPAIRED_MESSAGES)
-            fragment.size = 0
+    slot = SPARE if stands_alone(data, at, end) else _slot_of(data, at, end, packet, flow, out)
+    if slot == MISSING:
         return
-    fragment.sequence = transport & _SEQUENCE
     for done in range(0, size, BLOCK):
         first = at + HEADER + done // BLOCK * 18
         extend(memory, slot, data, first + (done == 0), first + min(BLOCK, size - done))
-    if transport & _FINAL and fragment.size:
-        whole, length = memory.fragment_data[slot], min(fragment.size, FRAGMENT_BYTES)
-        fragment.size = 0
-        if length < 2:
+    if transport & _FINAL and memory.fragments[slot].size:
+        whole, length = memory.fragment_data[slot], release(memory, slot)
+        if not 2 <= length <= FRAGMENT_BYTES:
             malformed(out, packet, DNP3, 0, INVALID_LENGTH)
+        if length < 2:
             return
+        length = min(length, FRAGMENT_BYTES)
         is_request = u8(whole, 1) < dnp3.RESPONDS
         orient(packet, flow, is_request, PORT)
-        dnp3.decode(whole, length, target if is_request else source, packet, flow, out)
+        dnp3.decode(whole[:length], length, target if is_request else source, packet, flow, out)

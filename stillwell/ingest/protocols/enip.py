@@ -72,7 +72,7 @@ def decode(data: Array, at: int, end: int, packet: Record, flow: Record, out: Ou
                 tag = _exchange(connection, le16(data, body), is_request, packet, flow, out)
             else:
                 tag = mix(mix(flow.tag, 1), be64(data, at + 12))
-            cip.decode(data, message, last, tag, packet, flow, out)
+            cip.decode(data[:last], message, last, tag, packet, flow, out)
         if item > end:
             return
 

@@ -22,6 +22,7 @@ from stillwell.core.terms import (
     REFUSED,
     REQUEST,
     RESPONSE,
+    SECOND_NS,
     UNPAIRED,
     WRITE,
 )
@@ -49,6 +50,7 @@ WRITE_COIL, WRITE_REGISTER, DIAGNOSTICS, WRITE_COILS, WRITE_REGISTERS = 5, 6, 8,
 WRITE_FILE, MASK_WRITE, READ_WRITE = 21, 22, 23
 _EXCEPTION = 0x80
 _RESTART, _CHANGE_DELIMITER, _LISTEN_ONLY, _CLEAR_COUNTERS = 1, 3, 4, 10
+_GATEWAY_NS = 3 * SECOND_NS  # how long a unit on a serial line may take to answer
 _BODY = 8  # where the body starts
 _UNKNOWN, _UNSEEN = -1, -2  # in place of a body's size: no rule for it; its count is yet to come
 
@@ -109,9 +111,14 @@ def measure(data: Array, at: int, end: int, is_request: bool, strict: bool) -> i
     length = 6 + be16(data, at + 4)
     if be16(data, at + 2) or not _BODY <= length <= MAX_MESSAGE:
         return INVALID
-    if not strict:
+    if not strict and (at + length <= end or not is_request):
         return length
     size = _body_size(data, at + _BODY, min(end, at + length), u8(data, at + 7), is_request)
+    spare = end - at - _BODY - size
+    if is_request and at + length > end and size >= 0 and (spare == 0 if strict else spare >= 0):
+        return end - at  # many devices would not wait for the rest that its header promises
+    if not strict:
+        return length
     if size == _UNSEEN and at + length > end:
         return NEED_MORE
     return length if size == length - _BODY or at + length == end else INVALID
@@ -131,7 +138,7 @@ def _is_unmistakable(data: Array, at: int, length: int, is_request: bool) -> boo
 @helper
 def recognise(data: Array, at: int, end: int, packet: Record, flow: Record) -> int:
     """`measure`, for a flow that only its content can identify. It may swap client and server."""
-    length = measure(data, at, end, True, False)
+    length = measure(data, at, end, False, False)
     if length in (NEED_MORE, INVALID) or at + length > end:
         return length
     if _is_unmistakable(data, at, length, packet.to_server == 1):
@@ -264,6 +271,21 @@ def _find_request(data: Array, at: int, end: int, flow: Record, requests: Array)
 
 
 @helper
+def _pass_over(
+    number: int, unit: int, packet: Record, flow: Record, requests: Array, out: Output
+) -> None:
+    """Requests that an answer by order has passed must not claim a later one.
+
+    A gateway's other units answer in their own time, though.
+    """
+    for position in range(number - 1, -1, -1):
+        request = nth_pending(flow, requests, position)
+        if request.unit == unit or packet.ts_ns - request.ts_ns > _GATEWAY_NS:
+            count(out, MODBUS, UNANSWERED)
+            forget(flow, requests, position)
+
+
+@helper
 def _response(
     data: Array, at: int, end: int, packet: Record, flow: Record, requests: Array, out: Output
 ) -> None:
@@ -278,13 +300,11 @@ def _response(
         request = nth_pending(flow, requests, position)
         operation.unit, operation.latency_ns = request.unit, packet.ts_ns - request.ts_ns
         operation.address, operation.count = request.address, request.count
-        # Where only order pairs them, requests that were passed over must not claim a later answer.
         is_reused = nth_pending(flow, requests, 0).transaction == request.transaction
-        if is_reused or be16(data, at) != request.transaction:
-            count(out, MODBUS, UNANSWERED, position)
-            forget_oldest(flow, position + 1)
-        else:
-            forget(flow, requests, position)
+        is_by_order = is_reused or be16(data, at) != request.transaction
+        forget(flow, requests, position)
+        if is_by_order:
+            _pass_over(position, operation.unit, packet, flow, requests, out)
         flow.lossy = False
 
     if u8(data, at + 7) & _EXCEPTION:

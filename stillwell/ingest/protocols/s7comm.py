@@ -11,6 +11,7 @@ from stillwell.core.counters import (
     REQUESTS,
     RESPONSES,
     UNPAIRED_MESSAGES,
+    Count,
 )
 from stillwell.core.jit import helper, kernel
 from stillwell.core.spaces import finish, letters, write, write_words
@@ -39,6 +40,7 @@ from stillwell.ingest.exchange import (
     count,
     digest_of,
     emit,
+    emit_fault,
     malformed,
     orient,
 )
@@ -48,6 +50,7 @@ from stillwell.ingest.memory import (
     extend,
     fragment_slot,
     recall,
+    release,
     remember,
 )
 from stillwell.ingest.octets import be16, be32, u8
@@ -122,28 +125,37 @@ def measure(data: Array, at: int, end: int, strict: bool) -> int:
 
 
 @helper
-def stands_alone(data: Array, at: int) -> bool:
-    return u8(data, at + 6) & _IS_LAST != 0
+def stands_alone(data: Array, at: int, end: int) -> bool:
+    """Some clients follow each answer with an empty part, which is no piece of anything."""
+    return u8(data, at + 6) & _IS_LAST != 0 or at + 5 + u8(data, at + 4) == end
 
 
 @kernel
-def decode(data: Array, at: int, end: int, packet: Record, flow: Record, out: Output) -> None:
+def decode(
+    data: Array, at: int, end: int, is_ahead: bool, packet: Record, flow: Record, out: Output
+) -> None:
+    """A part that `is_ahead` of a gap is not joined to those before the gap."""
     first, memory = at + 5 + u8(data, at + 4), out.memory
-    side = 1 << (packet.src_port < packet.dst_port)
+    side = 1 << ((packet.src_port, packet.src) < (packet.dst_port, packet.dst))
     if u8(data, at + 5) != _DATA or first > end:
         return
     is_last = u8(data, at + 6) & _IS_LAST != 0
-    if flow.unfinished & side or (not is_last and first < end):
-        slot = fragment_slot(memory, mix(flow.tag, side), packet.ts_ns)
+    if not is_ahead and (flow.unfinished & side or (not is_last and first < end)):
+        slot, is_crowded = fragment_slot(memory, mix(flow.tag, side), packet)
+        if is_crowded:
+            emit_fault(out, packet, S7COMM, Count.FAULT_CROWDED.value)
+        if not flow.unfinished & side:  # an earlier connection's
+            memory.fragments[slot].size = 0
         extend(memory, slot, data, first, end)
         flow.unfinished |= side
+        flow.is_pieced |= packet.to_server
         if not is_last:
             return
         if _is_whole(data, first, end):  # the end of the one before it may have been lost
             _message(data, first, end, packet, flow, out)
-        data, first = memory.fragment_data[slot], 0
-        end = min(memory.fragments[slot].size, FRAGMENT_BYTES)
-        flow.unfinished, memory.fragments[slot].size = flow.unfinished & ~side, 0
+        first, end = 0, min(release(memory, slot), FRAGMENT_BYTES)
+        data = memory.fragment_data[slot][:end]
+        flow.unfinished &= ~side
     if first < end and u8(data, first) == _S7:
         _message(data, first, end, packet, flow, out)
     elif first < end:
