@@ -164,6 +164,21 @@ def test_both_copies_of_a_segment_are_decoded_and_the_conflict_is_reported(app, 
     assert outcome([syn(0, ports), *copies]) == (1, {"conflict"})
 
 
+@pytest.mark.parametrize(
+    ("app", "answer"),
+    [(DNP3, of_dnp3("c0 81 0000 0102 00 00 04 0101010101")), (ENIP, of_cip("cc" + "00" * 15))],
+    ids=["dnp3", "enip"],
+)
+def test_a_forged_answer_from_the_client_does_not_cover_a_write(app, answer):
+    ports, write = (50000, PORTS[app]), COMMANDS[app][0]
+    frames = [syn(0, ports), segment(answer, ports=ports), segment(write, ports=ports)]
+    assert len(answer) >= len(write)
+    assert outcome(frames) == (1, {"conflict"})
+    frames.insert(2, segment(b"", 0, FIN | ACK, ports))
+    frames.insert(3, segment(b"", 10**6, SYN | ACK, ports))
+    assert outcome(frames) == (1, {"conflict"})
+
+
 HALVES = segment(SET[:9]), segment(SET[9:], 9)
 LONG = mbap("10 0007 0006 0c" + GET.hex())
 TRICKS = {
@@ -183,6 +198,11 @@ TRICKS = {
     ),
     "SYN that empties the buffer": (
         [segment(GET, 26), segment(PADDED, 12), syn(9000), segment(GET)],
+        0,
+        "out_of_step",
+    ),
+    "closed, and accepted with no SYN": (
+        [segment(GET), segment(b"", 12, FIN | ACK), accepted(0), segment(PADDED + GET, 12)],
         0,
         "out_of_step",
     ),
@@ -228,8 +248,7 @@ def test_a_trick_with_segments(name):
 
 
 def test_a_write_does_not_pass_for_the_mirrors_copy_of_a_read():
-    write, read, _ = COMMANDS[MODBUS]
-    assert outcome([segment(GET * 400 + read), segment(GET * 400 + write)], 1000) == (
+    assert outcome([segment(GET * 401), segment(GET * 400 + SET)], 1000) == (
         1,
         {"conflict"},
     )
@@ -264,7 +283,7 @@ def test_a_flow_that_was_pushed_out_at_leisure_cannot_come_back_unread(connectio
 
 
 def test_requests_that_await_an_answer_crowd_out_no_write():
-    write, read, _ = COMMANDS[ENIP]
+    write = COMMANDS[ENIP][0]
     decoded = decode([frames_of([segment(GET * 40 + SET)])])
     assert (decoded.counts["modbus"]["unanswered"], decoded.column("values")[-1]) == (9, [42])
     items = 300

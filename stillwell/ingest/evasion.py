@@ -9,7 +9,7 @@ one on which something else has shown that the sensor may be out of step with th
 from stillwell.core.batches import Array, Record
 from stillwell.core.counters import Count
 from stillwell.core.jit import helper, kernel
-from stillwell.core.terms import ACK, SYN, URG
+from stillwell.core.terms import URG
 from stillwell.ingest.exchange import TORN, Output, report
 from stillwell.ingest.history import (
     DIFFERENT,
@@ -60,8 +60,9 @@ def restart(packet: Record, flow: Record, sides: Array, out: Output) -> None:
 @helper
 def confirm(packet: Record, flow: Record, client: Record) -> None:
     """A server that accepts the handshake has started afresh too."""
-    is_accepted = packet.flags & (SYN | ACK) == SYN | ACK and not packet.to_server
-    if is_accepted and not (client.started and (client.latest or packet.ack != client.next)):
+    if not client.started:  # its SYN was not seen, so neither is where its stream starts
+        flow.is_pieced = flow.torn = 0
+    elif not client.latest and packet.ack == client.next:
         flow.is_wary = flow.is_pieced = flow.torn = 0
 
 

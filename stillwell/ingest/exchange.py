@@ -6,11 +6,11 @@ import numpy as np
 
 from stillwell.core import spaces
 from stillwell.core.batches import OPERATION, Array, Record, record
-from stillwell.core.counters import FAULT_FUNCTIONS, FIRST_OF_APPS, N_OF_APP, Count
+from stillwell.core.counters import FAULT_FUNCTIONS, FIRST_OF_APPS, INVALID_LENGTH, N_OF_APP, Count
 from stillwell.core.jit import helper, kernel
 from stillwell.core.spaces import NO_SPACE
 from stillwell.core.tables import mix
-from stillwell.core.terms import MALFORMED, MODBUS, NO_ACTION, NO_ADDRESS, NO_UNIT, SECOND_NS
+from stillwell.core.terms import MALFORMED, MODBUS, NO_ACTION, NO_ADDRESS, NO_UNIT, OTHER, SECOND_NS
 from stillwell.ingest.memory import Memory
 from stillwell.ingest.octets import u8
 
@@ -51,6 +51,14 @@ class Output(NamedTuple):
         return cls(np.zeros(operations, OPERATION), np.zeros(values), used, counters, memory)
 
 
+def catalogue(functions: dict[int, dict[int, str]], size: int) -> tuple[dict[int, str], Array]:
+    """From functions' names by action: each one's name, and for kernels each one's action."""
+    actions = np.full(size, OTHER, np.int8)
+    for action, deeds in functions.items():
+        actions[list(deeds)] = action
+    return {code: deed for deeds in functions.values() for code, deed in deeds.items()}, actions
+
+
 @helper
 def emit(out: Output, packet: Record, app: int, function: int, action: int, outcome: int) -> Record:
     """Start an operation, with no unit, addresses or values yet. The caller ensures room."""
@@ -80,10 +88,10 @@ def count(out: Output, app: int, what: int, times: int = 1) -> None:
 
 
 @helper
-def malformed(out: Output, packet: Record, app: int, function: int, what: int) -> None:
+def malformed(out: Output, packet: Record, app: int, function: int) -> None:
     """A message that the snap length cut short is not."""
     if packet.captured == packet.size:
-        count(out, app, what)
+        count(out, app, INVALID_LENGTH)
         emit(out, packet, app, function, NO_ACTION, MALFORMED)
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stillwell.core.batches import BODILESS, DECODED, DOUBTFUL, FLAWED, PIECE, Array, Record, record
-from stillwell.core.counters import INVALID_LENGTH, REQUESTS, RESPONSES, Count
+from stillwell.core.counters import REQUESTS, RESPONSES, Count
 from stillwell.core.jit import helper, kernel, section
 from stillwell.core.tables import Cache, claim, mix
 from stillwell.core.terms import (
@@ -79,7 +79,7 @@ def _open(flow: Record, sides: Array, packet: Record, to_server: bool, services:
     flow.listening = port * (packet.protocol == TCP and packet.flags & SYN != 0)
     flow.app = flow.rejected = flow.oldest = flow.pending = flow.lossy = flow.is_closed = 0
     for direction in range(2):
-        sides[direction].started = sides[direction].held = 0
+        sides[direction].started = sides[direction].held = sides[direction].asks = 0
 
 
 @helper
@@ -132,15 +132,15 @@ def _follow_udp(
     packet.to_server, flow.expected, side.hunting = _is_from_client(packet, flow), app, False
     end = packet.payload + packet.captured
     if cut(data, data, packet.payload, end, 0, packet, flow, side, state.requests[slot], out) < end:
-        malformed(out, packet, app, 0, INVALID_LENGTH)  # a device may join it to the next
+        malformed(out, packet, app, 0)  # a device may join it to the next
     packet.port, packet.is_cut = _service_port(packet, flow), packet.captured < packet.size
 
 
 @helper
-def _reopens(packet: Record, flow: Record) -> bool:
+def _reopens(packet: Record, flow: Record, side: Record) -> bool:
     """A forged SYN from the server's end must not turn a decoded flow's requests into responses."""
     if packet.flags & ACK:  # the mirror lost the SYN
-        return bool(flow.is_closed) and not _is_from_client(packet, flow)
+        return bool(flow.is_closed) and not side.asks and not _is_from_client(packet, flow)
     return not flow.app or _is_from_client(packet, flow)
 
 
@@ -149,7 +149,7 @@ def _follow_tcp(data: Array, packet: Record, state: Flows, services: Services, o
     slot, is_new, direction = _claim(packet, state, out)
     flow, sides = state.flows[slot], state.sides[slot]
     handshake = packet.flags & (SYN | ACK)
-    if is_new or (handshake & SYN and _reopens(packet, flow)):
+    if is_new or (handshake & SYN and _reopens(packet, flow, sides[direction])):
         if not is_new:
             restart(packet, flow, sides, out)
         to_server = handshake == SYN if handshake & SYN else seems_to_server(packet, services)
@@ -158,7 +158,8 @@ def _follow_tcp(data: Array, packet: Record, state: Flows, services: Services, o
 
     side, seq = sides[direction], np.int64(packet.seq) + (handshake & SYN != 0)
     if handshake & SYN:
-        confirm(packet, flow, sides[1 - direction])
+        if handshake & ACK and not (packet.to_server or side.asks):
+            confirm(packet, flow, sides[1 - direction])
         if not side.started:
             start_afresh(side, seq, False)
     if packet.status == BODILESS:
@@ -168,7 +169,7 @@ def _follow_tcp(data: Array, packet: Record, state: Flows, services: Services, o
         receive(data, packet, seq, flow, side, requests, state.buffers, owner, out)
         packet.is_cut = packet.captured < packet.size and flow.app | flow.expected != NO_APP
     packet.port = _service_port(packet, flow)
-    flow.is_closed = packet.flags & (FIN | RST) != 0 or (flow.is_closed == 1 and not packet.size)
+    flow.is_closed = packet.flags & (FIN | RST) != 0 or (not packet.size and flow.is_closed == 1)
     # A forged FIN must not make a request's first pieces easy to push out.
     is_midway = flow.is_pieced == 1 and flow.app | flow.expected != NO_APP
     flow.is_senior = is_midway or (flow.app != NO_APP and not flow.is_closed)

@@ -68,7 +68,7 @@ def cut(
             hunting = True
             if not mode & AHEAD:
                 flow.rejected += not is_plausible
-                flow.torn += packet.to_server == 1 and flow.torn < TORN
+                flow.torn += side.asks == 1 and flow.torn < TORN
             at = at + 1 if is_plausible else end
             continue
         if length == NEED_MORE or (at + length > end and not (mode & CUT and is_plausible)):

@@ -61,6 +61,11 @@ def le32(data: Array, at: int) -> int:
 
 
 @helper
+def le64(data: Array, at: int) -> int:
+    return le32(data, at) | le32(data, at + 4) << 32
+
+
+@helper
 def le_n(data: Array, at: int, size: int) -> int:
     number = 0
     for place in range(size):
@@ -69,7 +74,19 @@ def le_n(data: Array, at: int, size: int) -> int:
 
 
 @helper
+def _copy_word(source: Array, at: int, target: Array, to: int) -> None:
+    """LLVM makes this one load and one store."""
+    word = le64(source, at)
+    for place in range(8):
+        target[np.uint64(to + place)] = word >> 8 * place & 0xFF
+
+
+@helper
 def copy(source: Array, at: int, target: Array, to: int, size: int) -> None:
+    if 8 <= size <= 16:  # as most requests are
+        _copy_word(source, at, target, to)
+        _copy_word(source, at + size - 8, target, to + size - 8)
+        return
     for place in range(size):
         target[np.uint64(to + place)] = source[np.uint64(at + place)]
 

@@ -23,7 +23,7 @@ from stillwell.core.jit import helper, kernel
 from stillwell.core.tables import mix
 from stillwell.core.terms import DESCRIBED, TICK
 from stillwell.ingest.layers import BROKEN, FRAGMENT, TOO_DEEP, UNKNOWN_LINK, peel
-from stillwell.ingest.octets import be32, copy, le32, le_n
+from stillwell.ingest.octets import copy, le32, le64, le_n
 
 DUPLICATE_NS = 1_000_000
 _RECENT_SIZE, _KEYS = 1 << 12, 1 << 10
@@ -53,20 +53,21 @@ def _outline(data: Array, packet: Record) -> int:
     link = mix(packet.src_mac, packet.dst_mac << 16 | packet.protocol)
     network = mix(mix(packet.size, packet.src), packet.dst)
     digest = mix(link, network) + mix(mix(0, packet.seq << 32 | packet.ack), ports)
-    for at in range(packet.payload, packet.payload + min(packet.captured, 16) - 3, 4):
-        digest = mix(digest, be32(data, at))
-    return digest
+    return mix(digest, le64(data, packet.payload)) if packet.captured >= 8 else digest
 
 
 @helper
 def _keyed_sum(data: Array, packet: Record, keys: Array) -> int:
-    at, end, total = packet.payload, packet.payload + packet.captured, 0
-    while at + 4 <= end:
-        words, total = min((end - at) >> 2, _KEYS - 2), total * keys[_KEYS - 1]
-        for word in range(words):
-            total += le32(data, at + 4 * word) * keys[np.uint64(word)]
-        at += 4 * words
-    return int(total + le_n(data, at, end - at) * keys[_KEYS - 2])
+    at, last, word = packet.payload, packet.payload + packet.captured - 4, 1
+    if last < at:
+        return le_n(data, at, packet.captured)
+    total = le32(data, last) * keys[0]
+    while at < last:
+        total += le32(data, at) * keys[np.uint64(word)]
+        at, word = at + 4, word + 1
+        if word == _KEYS - 1:
+            total, word = total * keys[_KEYS - 1], 1
+    return int(total)
 
 
 @helper

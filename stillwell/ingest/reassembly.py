@@ -37,7 +37,8 @@ _PIECE = 1024
 # `next` is the sequence number of the first byte not yet decoded, and `held` bytes from there are
 # buffered, gaps included. The last gap given up was `lost` bytes from `lost_from`. Requests have
 # reached `high`, and entry `latest` of the history holds the last `latest_size` bytes of them.
-SIDE = record(i8="next high latest latest_size held lost_from lost", u1="started hunting")
+# A side that `asks` has been the client, and no forged answer from it undoes that.
+SIDE = record(i8="next high latest latest_size held lost_from lost", u1="started hunting asks")
 
 
 class Buffers(NamedTuple):
@@ -69,26 +70,28 @@ def receive(
 ) -> None:
     """Take in a segment's payload. `owner` names this side of this flow in the buffer pool."""
     at, end, verdict = packet.payload, packet.payload + packet.captured, AS_USUAL
-    if not side.started or (not packet.to_server and distance(seq, side.next) < -FAR):
+    side.asks |= packet.to_server
+    if not side.started or (not side.asks and distance(seq, side.next) < -FAR):
         start_afresh(side, seq, True)
-    if packet.to_server and not is_ordinary(packet, seq, side):
+    if side.asks and not is_ordinary(packet, seq, side):
         verdict = examine(data, packet, seq, flow, side, buffers.history, out)
     if verdict == IGNORE:
         return
     mode, at, last = _plan(verdict, packet, seq, flow, side, out)
-    if at < last or mode == CUT:
+    if at < last or mode:
         done = cut(data, data, at, last, mode, packet, flow, side, requests, out)
         if mode == CUT:
             start_at(side, seq + packet.size, done != packet.payload + packet.size)
         elif mode != AHEAD:
             side.next = (side.next + done - at) & SEQ_MASK
-            flow.is_pieced |= done < end and packet.to_server == 1
-    at = packet.payload + max(distance(side.next, seq), 0)
+            flow.is_pieced |= done < end and side.asks == 1
+        at = done if mode == 0 else packet.payload + max(distance(side.next, seq), 0)
     while at < end:
         piece, piece_seq = data[at : min(at + _PIECE, end)], seq + at - packet.payload
         _hold(piece, piece_seq, packet, flow, side, requests, buffers, owner, out)
         at += _PIECE
-    if packet.to_server:
+    side.asks |= packet.to_server  # what it said may have shown it
+    if side.asks:
         log(buffers.history, side, data, packet, seq, packet.size)
         settle(packet, flow, out)
 
@@ -99,15 +102,17 @@ def _plan(
 ) -> tuple[int, int, int]:
     """Which bytes of a segment to decode where they lie, and in what mode."""
     at, end, offset = packet.payload, packet.payload + packet.captured, distance(seq, side.next)
+    if offset | side.held | verdict == 0 and packet.captured == packet.size:
+        return 0, at, end
     if verdict == DECODE_OLD:
         return AHEAD, at, min(end, at - offset)
     if verdict == DECODE_COPY:
         return AHEAD, at, min(end, at + BUFFER_BYTES)
     if offset + packet.size <= 0:
         into_gap = distance(seq, side.lost_from)
-        if packet.to_server or not 0 <= into_gap < side.lost:
+        if side.asks or not 0 <= into_gap < side.lost:
             out.counters[Count.TCP_RETRANSMISSIONS] += 1
-            return 0, at, at
+            return 0, end, end
         end = min(end, at + side.lost - into_gap)
         side.lost_from, side.lost = seq + packet.size, side.lost - into_gap - packet.size
         return AHEAD, at, end
@@ -154,9 +159,7 @@ def _advance(side: Record, data: Array, marks: Array, count: int) -> None:
 
 
 @helper
-def _give_up_gap(
-    packet: Record, flow: Record, side: Record, data: Array, marks: Array, offset: int
-) -> None:
+def _give_up_gap(flow: Record, side: Record, data: Array, marks: Array, offset: int) -> None:
     gap = gap_end = _run_end(marks, 0, side.held)
     while gap_end < side.held and not marks[gap_end]:
         gap_end += 1
@@ -164,7 +167,7 @@ def _give_up_gap(
     side.hunting = True
     start = _resume_point(marks, offset, flow) if offset <= side.held else offset
     dropped = max(start, offset + _PIECE - BUFFER_BYTES)
-    if packet.to_server and _has_unread(marks, 0, min(dropped, side.held)):
+    if side.asks and _has_unread(marks, 0, min(dropped, side.held)):
         flow.torn = TORN
     _advance(side, data, marks, dropped)
 
@@ -186,11 +189,11 @@ def _hold(
     marks = buffers.marks[slot * BUFFER_BYTES : (slot + 1) * BUFFER_BYTES]
     if is_new and side.held:
         out.counters[Count.TCP_EVICTED] += 1
-        if packet.to_server and flow.is_pieced:
+        if side.asks and flow.is_pieced:
             report(out, packet, flow, Count.FAULT_CROWDED)
         start_at(side, side.next + side.held, True)
     if distance(seq, side.next) + len(piece) > BUFFER_BYTES:
-        _give_up_gap(packet, flow, side, data, marks, distance(seq, side.next))
+        _give_up_gap(flow, side, data, marks, distance(seq, side.next))
     offset = distance(seq, side.next)
     start, end = max(offset, 0), max(offset + len(piece), 0)
     for at in range(side.held, end):
@@ -206,7 +209,7 @@ def _hold(
     done = cut(data[:last], marks, first, last, mode, packet, flow, side, requests, out)
     if in_order:
         _advance(side, data, marks, done)
-    elif packet.to_server and _has_unread(marks, start, end):
+    elif side.asks and _has_unread(marks, start, end):
         flow.is_pieced = True
         if flow.is_wary:  # the server may have no gap
             flow.torn = TORN

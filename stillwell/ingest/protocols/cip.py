@@ -3,7 +3,7 @@
 import numpy as np
 
 from stillwell.core.batches import Array, Record
-from stillwell.core.counters import EXCEPTIONS, INVALID_LENGTH, UNPAIRED_MESSAGES
+from stillwell.core.counters import EXCEPTIONS, UNPAIRED_MESSAGES
 from stillwell.core.jit import helper, kernel
 from stillwell.core.spaces import NO_SPACE
 from stillwell.core.tables import MISSING, mix
@@ -22,7 +22,15 @@ from stillwell.core.terms import (
     WRITE,
 )
 from stillwell.ingest import octets
-from stillwell.ingest.exchange import TIMEOUT_NS, Output, add_value, count, emit, malformed
+from stillwell.ingest.exchange import (
+    TIMEOUT_NS,
+    Output,
+    add_value,
+    catalogue,
+    count,
+    emit,
+    malformed,
+)
 from stillwell.ingest.memory import MAX_NESTING, copy_place, recall, remember
 from stillwell.ingest.octets import le16, le32, le_n, little, u8
 from stillwell.ingest.protocols.cip_paths import KEY, SYMBOL_CLASS, locate
@@ -63,10 +71,7 @@ _FUNCTIONS = {
     },
     NO_ACTION: {_ON_MANAGER + service: "connect or disconnect" for service in (0x4E, *_OPENS)},
 }
-DEEDS = {function: deed for deeds in _FUNCTIONS.values() for function, deed in deeds.items()}
-_ACTIONS = np.full(_IN_PCCC + 256, OTHER)
-for _action, _deeds in _FUNCTIONS.items():
-    _ACTIONS[list(_deeds)] = _action
+DEEDS, _ACTIONS = catalogue(_FUNCTIONS, _IN_PCCC + 256)
 
 # By the code of an elementary type. A structure cannot be read without its template.
 _BOOL = 0xC1
@@ -97,17 +102,17 @@ def decode(
         size_at = at + (1 if is_request else 3)
         body = size_at + 1 + 2 * u8(data, size_at) if size_at < end else end + 1
         if body > end:
-            malformed(out, packet, ENIP, service & ~REPLY, INVALID_LENGTH)
+            malformed(out, packet, ENIP, service & ~REPLY)
         elif is_request and _is_sent_on(data, at, body, end):
             at, end = body + 4, min(body + 4 + le16(data, body + 2), end)
             continue
         elif service & ~REPLY == MULTIPLE and (is_request or body + 2 <= end):
             if depth == MAX_NESTING or body + 2 > end or body + 2 + 2 * le16(data, body) > end:
-                malformed(out, packet, ENIP, MULTIPLE, INVALID_LENGTH)
+                malformed(out, packet, ENIP, MULTIPLE)
             else:
                 is_sorted = _is_sorted(data, body)
                 if not is_sorted:
-                    malformed(out, packet, ENIP, MULTIPLE, INVALID_LENGTH)
+                    malformed(out, packet, ENIP, MULTIPLE)
                 lists[depth, _LIST], lists[depth, _END] = body, end
                 lists[depth, _IS_SORTED], lists[depth, _NUMBER] = is_sorted, 0
                 depth += is_sorted or le16(data, body) <= MAX_UNSORTED
@@ -194,7 +199,7 @@ def _request(
     operation = emit(out, packet, ENIP, function, action, REQUEST)
     operation.unit = 0
     if space == NO_SPACE:
-        malformed(out, packet, ENIP, function, INVALID_LENGTH)
+        malformed(out, packet, ENIP, function)
     else:
         operation.space, operation.address, operation.count = space, address, 1
     offset = 0  # in bytes, of a part

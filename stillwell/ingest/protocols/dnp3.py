@@ -4,7 +4,7 @@ import numpy as np
 
 from stillwell.core import spaces
 from stillwell.core.batches import Array, Record
-from stillwell.core.counters import EXCEPTIONS, INVALID_LENGTH, OTHER_TRAFFIC, REQUESTS, RESPONSES
+from stillwell.core.counters import EXCEPTIONS, OTHER_TRAFFIC, REQUESTS, RESPONSES
 from stillwell.core.jit import helper
 from stillwell.core.terms import (
     CONTROL,
@@ -19,7 +19,7 @@ from stillwell.core.terms import (
     UPLOAD,
     WRITE,
 )
-from stillwell.ingest.exchange import Output, add_value, count, emit, malformed, named
+from stillwell.ingest.exchange import Output, add_value, catalogue, count, emit, malformed, named
 from stillwell.ingest.octets import le16, le_n, u8
 from stillwell.ingest.protocols.dnp3_objects import NO_VALUE, OBJECTS, UNKNOWN, value_at
 
@@ -42,10 +42,7 @@ _FUNCTIONS = {
         **{26: "close file", 28: "get file information", 29: "authenticate file", 30: "abort file"},
     },
 }
-DEEDS = {function: deed for deeds in _FUNCTIONS.values() for function, deed in deeds.items()}
-_ACTIONS = np.full(256, OTHER)
-for _action, _deeds in _FUNCTIONS.items():
-    _ACTIONS[list(_deeds)] = _action
+DEEDS, _ACTIONS = catalogue(_FUNCTIONS, 256)
 
 RESPONDS, _WRITES, _OPEN = 129, 2, 25
 _WITHOUT_OBJECTS = (1, 7, 8, 9, 10, 22)  # these name objects, and carry none
@@ -87,7 +84,7 @@ def decode(data: Array, end: int, unit: int, packet: Record, flow: Record, out: 
     if at == _UNREADABLE:
         count(out, DNP3, OTHER_TRAFFIC)
     elif not is_whole:
-        malformed(out, packet, DNP3, function, INVALID_LENGTH)
+        malformed(out, packet, DNP3, function)
     for number in range(first, out.used[0].operations):
         out.operations[number].unit = unit
 

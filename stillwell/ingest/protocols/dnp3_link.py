@@ -3,7 +3,7 @@
 import numpy as np
 
 from stillwell.core.batches import Array, Record
-from stillwell.core.counters import INVALID_LENGTH, UNPAIRED_MESSAGES, Count
+from stillwell.core.counters import UNPAIRED_MESSAGES, Count
 from stillwell.core.jit import helper, kernel
 from stillwell.core.tables import MISSING, mix
 from stillwell.core.terms import DNP3
@@ -45,6 +45,11 @@ def _is_intact(data: Array, at: int, size: int) -> bool:
 
 
 @helper
+def _frame_length(size: int) -> int:
+    return HEADER + size + (size + BLOCK - 1) // BLOCK * 2
+
+
+@helper
 def measure(data: Array, at: int, end: int) -> int:
     if u8(data, at) != 0x05 or (at + 1 < end and u8(data, at + 1) != 0x64):
         return INVALID
@@ -53,7 +58,7 @@ def measure(data: Array, at: int, end: int) -> int:
     size = u8(data, at + 2) - 5
     if size < 0 or not _is_intact(data, at, HEADER - 2):
         return INVALID
-    return HEADER + size + (size + BLOCK - 1) // BLOCK * 2
+    return _frame_length(size)
 
 
 @helper
@@ -75,7 +80,8 @@ def _slot_of(data: Array, at: int, end: int, packet: Record, flow: Record, out: 
     is_next = fragment.size != 0 and transport & _SEQUENCE == (fragment.sequence + 1) & _SEQUENCE
     if fragment.size if transport & _FIRST else not is_next:
         count(out, DNP3, UNPAIRED_MESSAGES)
-        if packet.to_server:  # the outstation may have dropped the frame that broke the run
+        # An outstation may have dropped the frame that broke the run.
+        if packet.to_server or u8(data, at + 3) & _FROM_MASTER:
             emit_fault(out, packet, DNP3, Count.FAULT_OUT_OF_STEP.value)
         fragment.size = 0
     fragment.sequence, fragment.digest = transport & _SEQUENCE, digest
@@ -87,11 +93,11 @@ def decode(data: Array, at: int, end: int, packet: Record, flow: Record, out: Ou
     size, target, source = u8(data, at + 2) - 5, le16(data, at + 4), le16(data, at + 6)
     if not flow.app:
         orient(packet, flow, u8(data, at + 3) & _FROM_MASTER != 0, PORT)
-    if not size or at + HEADER + size + (size + BLOCK - 1) // BLOCK * 2 > end:
+    if not size or at + _frame_length(size) > end:
         return
     for done in range(0, size, BLOCK):
         if not _is_intact(data, at + HEADER + done // BLOCK * 18, min(BLOCK, size - done)):
-            malformed(out, packet, DNP3, 0, INVALID_LENGTH)  # and a device would drop it
+            malformed(out, packet, DNP3, 0)  # and a device would drop it
             return
     memory, transport = out.memory, u8(data, at + HEADER)
     slot = SPARE if stands_alone(data, at, end) else _slot_of(data, at, end, packet, flow, out)
@@ -103,7 +109,7 @@ def decode(data: Array, at: int, end: int, packet: Record, flow: Record, out: Ou
     if transport & _FINAL and memory.fragments[slot].size:
         whole, length = memory.fragment_data[slot], release(memory, slot)
         if not 2 <= length <= FRAGMENT_BYTES:
-            malformed(out, packet, DNP3, 0, INVALID_LENGTH)
+            malformed(out, packet, DNP3, 0)
         if length < 2:
             return
         length = min(length, FRAGMENT_BYTES)

@@ -1,7 +1,7 @@
 """EtherNet/IP's encapsulation: a 24-byte header, then items, one of which holds a CIP message."""
 
 from stillwell.core.batches import Array, Record
-from stillwell.core.counters import INVALID_LENGTH, REQUESTS, RESPONSES
+from stillwell.core.counters import REQUESTS, RESPONSES
 from stillwell.core.jit import helper, kernel
 from stillwell.core.tables import MISSING, mix
 from stillwell.core.terms import ENIP
@@ -56,11 +56,11 @@ def decode(data: Array, at: int, end: int, packet: Record, flow: Record, out: Ou
     item, connection = at + HEADER + 8, 0
     for _ in range(le16(data, item - 2) if item <= end else 1):
         if item + 4 > end:
-            malformed(out, packet, ENIP, 0, INVALID_LENGTH)
+            malformed(out, packet, ENIP, 0)
             return
         kind, body, item = le16(data, item), item + 4, item + 4 + le16(data, item + 2)
         if item > end:
-            malformed(out, packet, ENIP, 0, INVALID_LENGTH)
+            malformed(out, packet, ENIP, 0)
         message, last = body + 2 * (kind == _CONNECTED_DATA), min(item, end)
         if kind == _CONNECTION and body + 4 <= last:
             connection = le32(data, body)

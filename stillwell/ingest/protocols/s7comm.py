@@ -6,7 +6,6 @@ from stillwell.core import spaces
 from stillwell.core.batches import Array, Record
 from stillwell.core.counters import (
     EXCEPTIONS,
-    INVALID_LENGTH,
     OTHER_TRAFFIC,
     REQUESTS,
     RESPONSES,
@@ -37,6 +36,7 @@ from stillwell.ingest.exchange import (
     NEED_MORE,
     TIMEOUT_NS,
     Output,
+    catalogue,
     count,
     digest_of,
     emit,
@@ -96,10 +96,7 @@ _FUNCTIONS = {
     UPLOAD: {UPLOAD_START: "upload"},
     OTHER: {_USER + 0x501: "password", _USER + 0x702: "set clock", _USER + 0x301: "list blocks"},
 }
-DEEDS = {function: deed for deeds in _FUNCTIONS.values() for function, deed in deeds.items()}
-_ACTIONS = np.full(2 * _USER, OTHER, np.int8)
-for _action, _deeds in _FUNCTIONS.items():
-    _ACTIONS[list(_deeds)] = _action
+DEEDS, _ACTIONS = catalogue(_FUNCTIONS, 2 * _USER)
 _BLOCK = letters("block '")
 _BLOCK_KINDS = {"8": "OB", "A": "DB", "B": "SDB", "C": "FC", "D": "SFC", "E": "FB", "F": "SFB"}
 _BLOCK_NAMES = np.array(
@@ -182,7 +179,7 @@ def _message(data: Array, at: int, end: int, packet: Record, flow: Record, out: 
     role = u8(data, at + 1) if at + 1 < end else 0
     parameters = _parameters(data, at, end)
     if parameters > end or role not in (JOB, ACKNOWLEDGED, ANSWERED, USER_DATA):
-        malformed(out, packet, S7COMM, 0, INVALID_LENGTH)
+        malformed(out, packet, S7COMM, 0)
         return
     body, first = min(parameters + be16(data, at + 6), end), out.used[0].operations
     function, is_request = u8(data, parameters) if parameters < body else 0, role == JOB
@@ -206,7 +203,7 @@ def _message(data: Array, at: int, end: int, packet: Record, flow: Record, out: 
     if out.used[0].operations == first:
         _other(data, parameters, body, function, is_request, error, packet, out)
     if not is_sound:
-        malformed(out, packet, S7COMM, function, INVALID_LENGTH)
+        malformed(out, packet, S7COMM, function)
     for number in range(first, out.used[0].operations):
         out.operations[number].unit = 0
 
