@@ -1,6 +1,6 @@
 """Feed the decoder mutated files, frames and messages, with bounds checking on.
 
-python benchmarks/fuzz.py [--mutants N] [--seed N]
+python benchmarks/fuzz.py [--mutants N] [--files N] [--seed N]
 
 A crash, a read past the end of a frame or message, or a hang ends it with a traceback.
 """
@@ -16,13 +16,14 @@ from pathlib import Path
 from harness import Report
 
 TARGET = 10_000_000
-FILE_SHARE = 0.002  # for each form of file: a file takes hundreds of times as long as a frame
+FILES = 20_000  # of each form: one takes a thousand times as long as a frame
 ROUND, FILE_ROUND, PATIENCE_S = 200_000, 2000, 300
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--mutants", type=int, default=TARGET)
+    parser.add_argument("--files", type=int, default=FILES)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     os.environ["NUMBA_BOUNDSCHECK"] = "1"
@@ -31,8 +32,7 @@ def main() -> None:
     import numpy as np
 
     of_frames = -(-options.mutants // len(fuzzing.FRAME_TARGETS))
-    of_files = max(int(options.mutants * FILE_SHARE), 1)
-    plan = [(*target, of_files, FILE_ROUND) for target in fuzzing.FILE_TARGETS.items()]
+    plan = [(*target, options.files, FILE_ROUND) for target in fuzzing.FILE_TARGETS.items()]
     plan += [(*target, of_frames, ROUND) for target in fuzzing.FRAME_TARGETS.items()]
     columns, total = ("mutants", "packets", "operations", "values"), 0
     print(f"{'target':<18}", *(f"{name:>12}" for name in (*columns, "seconds")))
