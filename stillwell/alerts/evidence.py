@@ -8,14 +8,14 @@ from functools import lru_cache
 import numpy as np
 
 from stillwell.core.addresses import FAMILY, MAC, MANY, NOBODY, Ipv6Seen
-from stillwell.core.batches import DECODED, PACKET, Array, Frames, Record, record
+from stillwell.core.batches import DECODED, FLAWED, PACKET, PIECE, Array, Frames, Record, record
 from stillwell.core.counters import new_counters
 from stillwell.core.jit import helper, kernel
 from stillwell.core.terms import SECOND_NS
 from stillwell.detectors import kinds
 from stillwell.detectors.contract import Subject
 from stillwell.detectors.kinds import KINDS, Scope
-from stillwell.ingest.packets import RECENT, RECENT_SIZE, decode_frames
+from stillwell.ingest.packets import Recent, decode_frames
 from stillwell.ingest.writer import pcap_header, pcap_records
 
 BEFORE_S, AFTER_S = 10, 3
@@ -86,7 +86,7 @@ class Tape:
             return [_pcap(parts, spans, decoded, *one) for one in wanted]
 
     def _decode(self, frames: Frames) -> Array:
-        packets, recent = np.zeros(len(frames.records), PACKET), np.zeros(RECENT_SIZE, RECENT)
+        packets, recent = np.zeros(len(frames.records), PACKET), Recent.empty()
         decode_frames(*frames, packets, recent, self._seen, new_counters())
         return packets
 
@@ -145,7 +145,7 @@ def _choose(
         if not left.first_ns <= packet.ts_ns < left.end_ns:
             continue
         ends = _involves(packet, left.one) + _involves(packet, left.other)
-        if packet.status == DECODED and ends + left.is_either >= 2:
+        if packet.status in (DECODED, FLAWED, PIECE) and ends + left.is_either >= 2:
             chosen[count], count = number, count + 1
             left.frames, left.octets = left.frames - 1, left.octets - records[number].captured
         left.searched -= 1

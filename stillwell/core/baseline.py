@@ -117,7 +117,8 @@ _COMMENTS = {
     "hosts": "Each host, and the MAC addresses that it may use.",
     "conversations": (
         "Who talks to whom. `port: high` is any port from 1024 up. A polled server that has not\n"
-        "answered for `silent_after_s` is reported. `malformed: true` tolerates bad messages."
+        "answered for `silent_after_s` is reported. `malformed: true` tolerates bad messages, "
+        "and `faults: true` retransmissions or fragments that may hide one."
     ),
     "operations": (
         "Who reads and writes what. `settled: false` marks writes that were too few to learn all\n"

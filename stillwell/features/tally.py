@@ -6,7 +6,7 @@ import numpy as np
 
 from stillwell.core.addresses import MANY
 from stillwell.core.batches import DECODED, Array, Record, record
-from stillwell.core.counters import Count
+from stillwell.core.counters import FAULT_FUNCTIONS, Count
 from stillwell.core.jit import helper, kernel
 from stillwell.core.spaces import stride_of
 from stillwell.core.tables import MISSING, Table, find, insert
@@ -32,7 +32,8 @@ LOW, HIGH, LAST = range(3)
 # Limits within one window. Past MAX_STRANGE rows with unknown hosts, such hosts lose their
 # addresses; the same goes for their commands, and for their other operations. Past half of
 # MAX_CELLS, unknown services lose their ports and sizes. Of the access cells and the values, the
-# third quarter is kept for known hosts, and the last for commands whose sender has its address.
+# third quarter is kept for known hosts, and the last for their faults and for commands whose
+# sender has its address.
 MAX_CELLS, MAX_STRANGE, MAX_VALUES = 1 << 16, 1 << 10, 1 << 19
 # A batch ends at the first window boundary after it has this much.
 BATCH_CELLS, BATCH_VALUES = 1 << 16, 1 << 19
@@ -189,7 +190,8 @@ def _access_cell(packet: Record, operation: Record, tallies: Tallies, familiar: 
         return int(keys.entries[key, _CELL_COLUMN] - 1)
     is_command = operation.action >= WRITE and operation.outcome == REQUEST
     is_stranger = familiar.hosts.size[0] > 0 and find(familiar.hosts, (client,)) < 0
-    quarters = 4 if is_command else 2 if is_stranger else 3
+    is_fault = operation.function >= FAULT_FUNCTIONS
+    quarters = 4 if is_command else 2 if is_stranger else 4 if is_fault else 3
     if is_stranger and _is_in_crowd(client, is_command, progress):
         client, quarters = MANY, 2
         operation.address, operation.count, operation.n_values = NO_ADDRESS, 0, 0

@@ -6,11 +6,11 @@ from stillwell.core import spaces
 from stillwell.core.batches import Array, Record
 from stillwell.core.counters import (
     EXCEPTIONS,
-    INVALID_LENGTH,
     OTHER_TRAFFIC,
     REQUESTS,
     RESPONSES,
     UNPAIRED_MESSAGES,
+    Count,
 )
 from stillwell.core.jit import helper, kernel
 from stillwell.core.spaces import finish, letters, write, write_words
@@ -36,9 +36,11 @@ from stillwell.ingest.exchange import (
     NEED_MORE,
     TIMEOUT_NS,
     Output,
+    catalogue,
     count,
     digest_of,
     emit,
+    emit_fault,
     malformed,
     orient,
 )
@@ -48,6 +50,7 @@ from stillwell.ingest.memory import (
     extend,
     fragment_slot,
     recall,
+    release,
     remember,
 )
 from stillwell.ingest.octets import be16, be32, u8
@@ -93,10 +96,7 @@ _FUNCTIONS = {
     UPLOAD: {UPLOAD_START: "upload"},
     OTHER: {_USER + 0x501: "password", _USER + 0x702: "set clock", _USER + 0x301: "list blocks"},
 }
-DEEDS = {function: deed for deeds in _FUNCTIONS.values() for function, deed in deeds.items()}
-_ACTIONS = np.full(2 * _USER, OTHER, np.int8)
-for _action, _deeds in _FUNCTIONS.items():
-    _ACTIONS[list(_deeds)] = _action
+DEEDS, _ACTIONS = catalogue(_FUNCTIONS, 2 * _USER)
 _BLOCK = letters("block '")
 _BLOCK_KINDS = {"8": "OB", "A": "DB", "B": "SDB", "C": "FC", "D": "SFC", "E": "FB", "F": "SFB"}
 _BLOCK_NAMES = np.array(
@@ -122,28 +122,37 @@ def measure(data: Array, at: int, end: int, strict: bool) -> int:
 
 
 @helper
-def stands_alone(data: Array, at: int) -> bool:
-    return u8(data, at + 6) & _IS_LAST != 0
+def stands_alone(data: Array, at: int, end: int) -> bool:
+    """Some clients follow each answer with an empty part, which is no piece of anything."""
+    return u8(data, at + 6) & _IS_LAST != 0 or at + 5 + u8(data, at + 4) == end
 
 
 @kernel
-def decode(data: Array, at: int, end: int, packet: Record, flow: Record, out: Output) -> None:
+def decode(
+    data: Array, at: int, end: int, is_ahead: bool, packet: Record, flow: Record, out: Output
+) -> None:
+    """A part that `is_ahead` of a gap is not joined to those before the gap."""
     first, memory = at + 5 + u8(data, at + 4), out.memory
-    side = 1 << (packet.src_port < packet.dst_port)
+    side = 1 << ((packet.src_port, packet.src) < (packet.dst_port, packet.dst))
     if u8(data, at + 5) != _DATA or first > end:
         return
     is_last = u8(data, at + 6) & _IS_LAST != 0
-    if flow.unfinished & side or (not is_last and first < end):
-        slot = fragment_slot(memory, mix(flow.tag, side), packet.ts_ns)
+    if not is_ahead and (flow.unfinished & side or (not is_last and first < end)):
+        slot, is_crowded = fragment_slot(memory, mix(flow.tag, side), packet)
+        if is_crowded:
+            emit_fault(out, packet, S7COMM, Count.FAULT_CROWDED.value)
+        if not flow.unfinished & side:  # an earlier connection's
+            memory.fragments[slot].size = 0
         extend(memory, slot, data, first, end)
         flow.unfinished |= side
+        flow.is_pieced |= packet.to_server
         if not is_last:
             return
         if _is_whole(data, first, end):  # the end of the one before it may have been lost
             _message(data, first, end, packet, flow, out)
-        data, first = memory.fragment_data[slot], 0
-        end = min(memory.fragments[slot].size, FRAGMENT_BYTES)
-        flow.unfinished, memory.fragments[slot].size = flow.unfinished & ~side, 0
+        first, end = 0, min(release(memory, slot), FRAGMENT_BYTES)
+        data = memory.fragment_data[slot][:end]
+        flow.unfinished &= ~side
     if first < end and u8(data, first) == _S7:
         _message(data, first, end, packet, flow, out)
     elif first < end:
@@ -170,7 +179,7 @@ def _message(data: Array, at: int, end: int, packet: Record, flow: Record, out: 
     role = u8(data, at + 1) if at + 1 < end else 0
     parameters = _parameters(data, at, end)
     if parameters > end or role not in (JOB, ACKNOWLEDGED, ANSWERED, USER_DATA):
-        malformed(out, packet, S7COMM, 0, INVALID_LENGTH)
+        malformed(out, packet, S7COMM, 0)
         return
     body, first = min(parameters + be16(data, at + 6), end), out.used[0].operations
     function, is_request = u8(data, parameters) if parameters < body else 0, role == JOB
@@ -194,7 +203,7 @@ def _message(data: Array, at: int, end: int, packet: Record, flow: Record, out: 
     if out.used[0].operations == first:
         _other(data, parameters, body, function, is_request, error, packet, out)
     if not is_sound:
-        malformed(out, packet, S7COMM, function, INVALID_LENGTH)
+        malformed(out, packet, S7COMM, function)
     for number in range(first, out.used[0].operations):
         out.operations[number].unit = 0
 
