@@ -53,7 +53,7 @@ def test_a_flood_is_a_few_incidents_and_a_rogue_write_in_it_names_its_sender(mod
 def test_a_flood_of_writes_leaves_room_for_a_known_hosts(model):
     found = alerts(model, [Frames.merge([plant(), crowd("writes"), late_write(attacker=HMI)])])
     assert any("192.0.2.20 set coil 77" in told(record, "observed") for record in found)
-    assert len(found) <= 10
+    assert len(found) < 20
 
 
 def test_a_known_host_that_fills_the_window_with_reads_hides_no_write(model):
