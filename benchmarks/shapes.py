@@ -23,7 +23,7 @@ from stillwell.lab.wire import Node
 
 TESTBED_S, TESTBED_START_S, FORGED_AT_S = 4425, START_S + DAY_S, 4325
 ROGUE = "198.51.100.7"
-SLOW = Fleet(10, 20, 1)
+SLOW, AMID_OFFICE = Fleet(10, 20, 1), Fleet(10, 20, 0.1)
 
 
 class Shape(NamedTuple):
@@ -46,8 +46,13 @@ def _speaking(app: str, seed: int, seconds: int) -> Iterator[Frames]:
 
 
 def _office(habits: int, seed: int, seconds: int) -> Iterator[Frames]:
-    frames = Fleet(10, 20, 0.1).run(seed, seconds)
+    frames = AMID_OFFICE.run(seed, seconds)
     return with_office((part for whole in frames for part in _pieces(whole, 4000)), habits, seed)
+
+
+def _unlearned(seed: int, seconds: int) -> Iterator[Frames]:
+    """The clean capture, whose seed is 0, has no office in it."""
+    return _office(12, seed, seconds) if seed else AMID_OFFICE.run(seed, seconds)
 
 
 def _pieces(frames: Frames, size: int) -> Iterator[Frames]:
@@ -76,6 +81,7 @@ SHAPES = {
     "bulk": Shape("125-register reads", Fleet(8, 125, 0.01).run, 1800, 3125),
     "office": Shape("mostly office traffic", partial(_office, 12), 900, 1670),
     "restless": Shape("the same, some of it never learned", partial(_office, 16), 0, 1670),
+    "unlearned": Shape("the same, none of it learned", _unlearned, 900, 1670),
     "flood": Shape("a flood from random addresses", _flood, 0, 200),
     "wide": Shape("an hour of 500 devices", Fleet(500, 40, 1).run, 3600, 3600, 3600 / 50),
     "slow": Shape("a day of ten devices", SLOW.run, DAY_S, DAY_S, 5),

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from stillwell.alerts.mutes import Mutes
-from stillwell.alerts.open_incident import ANY, Incident, Key, hosts_of
-from stillwell.core.addresses import MANY
+from stillwell.alerts.open_incident import Incident, Key, hosts_of
+from stillwell.alerts.register import Register
 from stillwell.core.batches import Array
 from stillwell.core.decisions import standing
 from stillwell.core.grants import Grant
@@ -18,12 +18,10 @@ from stillwell.core.state import Stateful
 from stillwell.core.tables import MISSING
 from stillwell.detectors.combine import Flag
 from stillwell.detectors.contract import Reason, Subject
-from stillwell.detectors.kinds import KINDS, Scope
+from stillwell.detectors.kinds import KINDS
 from stillwell.features.extractor import Extractor
 
 DEFAULT_QUIET_S, MIN_QUIET_WINDOWS = 60, 5
-MAX_ALIKE = 3  # open incidents that differ in one part of the key, before the rest share one
-MAX_OPEN = 1024
 MAX_HOSTS = 1024
 _UNRATED = 4  # the severity of an incident before its first flag
 
@@ -47,7 +45,7 @@ class Incidents(Stateful):
         self, quiet_s: int = DEFAULT_QUIET_S, window_s: int = 1, extractor: Extractor | None = None
     ) -> None:
         self.quiet_s = max(quiet_s, MIN_QUIET_WINDOWS * window_s)
-        self._extractor, self._open = extractor, dict[Key, Incident]()
+        self._extractor, self._open = extractor, Register()
         self.mutes = Mutes(extractor.known.baseline.mutes if extractor else ())
         decisions = standing(extractor.known.baseline.decisions) if extractor else []
         self._accepted = {one.incident for one in decisions if one.action == "accept"}
@@ -58,11 +56,7 @@ class Incidents(Stateful):
         self.touched = {}
         for window, group in groupby(flags, lambda flag: flag.window):
             now = int(seconds[window])
-            self._open = {
-                key: incident
-                for key, incident in self._open.items()
-                if abs(now - incident.last_second) <= self.quiet_s
-            }
+            self._open = self._open.still_open(now, self.quiet_s)
             news: dict[str, tuple[Incident, Flag]] = {}
             for flag in group:
                 incident = self._incident_for(flag, now)
@@ -102,14 +96,10 @@ class Incidents(Stateful):
 
     def _incident_for(self, flag: Flag, now: int) -> Incident:
         key = Key.of(flag.subject)
-        incident = self._open.get(key) or self._explanation(flag, key)
+        incident = self._open.by_key.get(key) or self._explanation(flag, key)
         if incident is None:
-            key = self._widen(key)
-            name = repr((KINDS[key.kind].signature_id, *key[1:], now)).encode()
-            fresh = Incident(
-                hashlib.sha256(name).hexdigest()[:8], key, _UNRATED, now, set(), [], now
-            )
-            incident = self._open.setdefault(key, fresh)
+            key = self._open.widened(key)
+            incident = self._open.by_key.get(key) or self._open.add(_opened(key, now))
         if incident.key.kind == key.kind and len(incident.hosts) < MAX_HOSTS:
             incident.hosts |= hosts_of(flag.subject)
         return incident
@@ -117,7 +107,7 @@ class Incidents(Stateful):
     def _explanation(self, flag: Flag, key: Key) -> Incident | None:
         kind = KINDS[key.kind]
         hosts = hosts_of(flag.subject).union(flag.related())
-        for incident in self._open.values():
+        for incident in self._open.near(flag.subject, hosts):
             outranks = incident.key.kind <= key.kind or kind.is_model
             is_as_grave = incident.severity <= flag.subject.severity
             if outranks and is_as_grave and incident.explains(flag.subject, hosts):
@@ -128,27 +118,19 @@ class Incidents(Stateful):
                     return incident
         return None
 
-    def _widen(self, key: Key) -> Key:
-        """A key that stops one sweep or flood from opening incident after incident."""
-        if len(self._open) >= MAX_OPEN:
-            return Key(key.kind, MANY, MANY)
-        alike = [other for other in self._open if other.kind == key.kind]
-        if sum(other[:4] == key[:4] for other in alike) >= MAX_ALIKE:
-            return key._replace(space=ANY, address=ANY)
-        if len({other.actor for other in alike if other.target == key.target}) >= MAX_ALIKE:
-            return Key(key.kind, MANY, key.target)
-        is_command = KINDS[key.kind].scope is Scope.POINT
-        if not is_command and sum(other.actor == key.actor for other in alike) >= MAX_ALIKE:
-            return Key(key.kind, key.actor, MANY)
-        return key
-
     def snapshot(self) -> dict[str, Array]:
         text = json.dumps(
-            [vars(incident) | {"granted": {}} for incident in self._open.values()], default=sorted
+            [vars(incident) | {"granted": {}} for incident in self._open.by_key.values()],
+            default=sorted,
         )
         return {"open": np.array(text)}
 
     def restore(self, state: Mapping[str, Array]) -> None:
         """An incident that has been accepted is over, so that `undo` raises it anew."""
         incidents = map(Incident.restored, json.loads(str(state["open"])))
-        self._open = {one.key: one for one in incidents if one.id not in self._accepted}
+        self._open = Register(one for one in incidents if one.id not in self._accepted)
+
+
+def _opened(key: Key, second: int) -> Incident:
+    name = repr((KINDS[key.kind].signature_id, *key[1:], second)).encode()
+    return Incident(hashlib.sha256(name).hexdigest()[:8], key, _UNRATED, second, set(), [], second)

@@ -21,7 +21,9 @@ class Mutes:
         self._mutes = [(mute, mute.device and device_id(mute.device)) for mute in mutes]
 
     def hide(self, subject: Subject) -> bool:
-        return any(_hides(mute, device, subject) for mute, device in self._mutes)
+        return bool(self._mutes) and any(
+            _hides(mute, device, subject) for mute, device in self._mutes
+        )
 
 
 def _hides(mute: Mute, device: int | str, subject: Subject) -> bool:

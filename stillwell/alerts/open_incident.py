@@ -15,7 +15,9 @@ from stillwell.detectors.kinds import KINDS, Scope
 from stillwell.features.extractor import Extractor
 
 MAX_GRANTS = 64
+RELAYING = (kinds.SPOOF, kinds.LIKE_MITM)
 _MAX_REMEMBERED = 1024
+_NO_HOSTS = {NOBODY, MANY}
 ANY = -2  # in a key: whichever unit or address
 
 
@@ -84,7 +86,8 @@ class Incident:
 
     def _is_novel(self, flag: Flag) -> bool:
         """Most flags repeat the last window's, and would be granted the same again."""
-        key = (flag.scores.measure, flag.signal, flag.subject._replace(ts_ns=0, client_port=0))
+        _, *who, _, port, app, unit, space, address = flag.subject  # but for time and client port
+        key = (flag.scores.measure, flag.signal, *who, port, app, unit, space, address)
         score = flag.scores.score[flag.item]
         if score <= self.granted.get(key, -np.inf) and flag.subject.kind not in kinds.OF_AMOUNT:
             return False
@@ -113,11 +116,11 @@ class Incident:
         if same_pair or (same_actor and kind.scope is Scope.ACTOR):
             return True
         is_reply = (key.actor, key.target) == (subject.target, subject.actor)
-        is_relayed = key.kind in (kinds.SPOOF, kinds.LIKE_MITM) and is_nearby
+        is_relayed = key.kind in RELAYING and is_nearby
         return (kind.is_model or subject.kind == kinds.UPKEEP) and (is_reply or is_relayed)
 
 
 def hosts_of(subject: Subject) -> set[int]:
     if not KINDS[subject.kind].scope.has_actor:
         return {subject.target}
-    return {subject.actor, subject.target} - {NOBODY, MANY}
+    return {subject.actor, subject.target} - _NO_HOSTS

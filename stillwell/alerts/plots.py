@@ -18,7 +18,7 @@ from stillwell.features.extractor import Extractor, Features
 from stillwell.features.windows import Tally
 
 BEFORE, AFTER = 120, 60  # windows
-MOST_CELLS = 1 << 20  # kept, besides the latest batch: a flood shortens the past
+MOST_CELLS = 1 << 18  # kept, besides the latest batch: a flood shortens the past
 
 
 @dataclass

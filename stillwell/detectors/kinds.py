@@ -1,6 +1,7 @@
 """Every kind of flag, and the alert that it becomes. A signature id never changes its meaning."""
 
 from enum import Enum, auto
+from functools import cached_property
 from typing import NamedTuple
 
 
@@ -13,7 +14,7 @@ class Scope(Enum):
     DEVICE = auto()  # a device's behaviour
     PROCESS = auto()  # a device's values
 
-    @property
+    @cached_property
     def has_actor(self) -> bool:
         """For a device or its values, the actor is only a stand-in."""
         return self not in (Scope.DEVICE, Scope.PROCESS)
