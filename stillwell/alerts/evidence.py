@@ -20,8 +20,8 @@ from stillwell.ingest.writer import pcap_header, pcap_records
 
 BEFORE_S, AFTER_S = 10, 3
 MOST_FRAMES, MOST_BYTES = 100, 1 << 17  # on each side of the key packet
-TAPE_BYTES = 56 << 20
-_DUE_BYTES = 36 << 20  # the rest is for what precedes a key packet, and what is read ahead
+TAPE_BYTES = 48 << 20
+_DUE_BYTES = 32 << 20  # the rest is for what precedes a key packet, and what is read ahead
 _MOST_SEARCHED = 1 << 15  # frames, on each side
 _MOST_DECODED = 24  # batches, at once
 _SEARCH = record(i8="one other is_either first_ns end_ns frames octets searched")

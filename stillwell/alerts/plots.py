@@ -15,7 +15,6 @@ from stillwell.detectors import phrases
 from stillwell.detectors.contract import Subject
 from stillwell.detectors.kinds import KINDS, Scope
 from stillwell.features.extractor import Extractor, Features
-from stillwell.features.windows import Tally
 
 BEFORE, AFTER = 120, 60  # windows
 MOST_CELLS = 1 << 18  # kept, besides the latest batch: a flood shortens the past
@@ -25,13 +24,13 @@ MOST_CELLS = 1 << 18  # kept, besides the latest batch: a flood shortens the pas
 class _Stretch:
     seconds: Array
     values: Array
-    rows: Tally
+    ends: Array  # [address, row key]: of the sender and the receiver, then their MACs
+    cells: Array
 
     @cached_property
     def _pairs(self) -> tuple[Array, Array, Array]:
         """Each pair's addresses; the cells, pair by pair; and where each pair's start."""
-        keys, cells = self.rows
-        ends = np.array([keys["src"], keys["dst"], keys["src_mac"] | MAC, keys["dst_mac"] | MAC])
+        ends, cells = self.ends, self.cells
         pairs = Index(*ends)
         pair = pairs.numbers[cells["key"]]
         sizes = np.bincount(pair + 1, minlength=len(pairs) + 1)
@@ -56,12 +55,14 @@ class Past:
     def add(self, features: Features) -> None:
         readings, windows = features.readings, features.windows
         values = np.where(np.isnan(readings.written), readings.last, readings.written)
-        self._stretches.append(_Stretch(windows.windows["second"], values, windows.rows))
+        keys, cells = windows.rows
+        ends = np.array([keys["src"], keys["dst"], keys["src_mac"] | MAC, keys["dst_mac"] | MAC])
+        self._stretches.append(_Stretch(windows.windows["second"], values, ends, cells))
 
     def trim(self) -> None:
         stretches, windows, cells = self._stretches, 0, 0
         for count, stretch in enumerate(reversed(stretches), 1):
-            windows, cells = windows + len(stretch.seconds), cells + len(stretch.rows.cells)
+            windows, cells = windows + len(stretch.seconds), cells + len(stretch.cells)
             if windows > BEFORE + AFTER or cells > MOST_CELLS:
                 self._stretches = deque(list(stretches)[-count:])
                 return

@@ -89,4 +89,4 @@ def _show(report: dict[str, Any]) -> None:
     for section in sections:
         _section(*section)
     if not report["complete"]:
-        out.print(f"\nEach list stops at {MAX_ENTRIES:,} entries.")
+        out.print(f"\nA list had over {MAX_ENTRIES:,} entries, so some are left out.")

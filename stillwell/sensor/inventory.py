@@ -82,9 +82,10 @@ class _Totals:
         self._index = Index(*self.keys)
 
     def counter(self) -> Counts:
-        return Counter(
-            dict(zip(map(tuple, self.keys.T.tolist()), self.counts.tolist(), strict=True))
-        )
+        """Once it has been full, those seen in passing are an arbitrary few, and are left out."""
+        is_kept = (self.counts > PASSING) | self.is_complete
+        keys = map(tuple, self.keys[:, is_kept].T.tolist())
+        return Counter(dict(zip(keys, self.counts[is_kept].tolist(), strict=True)))
 
 
 class Inventory:
@@ -132,7 +133,7 @@ class Inventory:
             "start": start,
             "end": end,
             "seconds": self.seconds,
-            "not_understood": self._not_understood(talks, messages),
+            "not_understood": self._not_understood(),
             "complete": all(t.is_complete for t in (self._senders, self._talks, self._messages)),
             "hosts": self._hosts(),
             "devices": self._devices(messages),
@@ -149,11 +150,12 @@ class Inventory:
             ],
         }
 
-    def _not_understood(self, talks: Counts, messages: Counts) -> float:
+    def _not_understood(self) -> float:
         """The share of packets that are broken, or neither upkeep nor in a decoded conversation."""
-        decoded = {(key[4], *key[:2]) for key in messages if key[-1] < MALFORMED}
-        packets, is_decoded = self._talks.counts, [(c, s, p) in decoded for c, s, _, p in talks]
-        is_known = is_upkeep(*self._talks.keys[2:]) | np.array(is_decoded, bool)
+        server, port, _, _, client, _, _, outcome = self._messages.keys
+        decoded = Index(*np.array([client, server, port])[:, outcome < MALFORMED])
+        (client, server, protocol, port), packets = self._talks.keys, self._talks.counts
+        is_known = is_upkeep(protocol, port) | decoded.has(client, server, port)
         lost = self.counters[[Count.CAPTURE_UNDECODABLE, Count.CAPTURE_UNKNOWN_LINK]].sum()
         return round(
             float((np.sum(packets, where=~is_known) + lost) / max(packets.sum() + lost, 1)), 4
