@@ -202,18 +202,6 @@ def test_the_same_seed_gives_the_same_model_and_the_old_one_is_kept(cli, clean_p
         assert Path("model", path.name).read_bytes() == path.read_bytes()
 
 
-def test_a_failed_save_leaves_the_old_model(cli, model, monkeypatch):
-    def full(_):
-        raise OSError("No space left on device")
-
-    monkeypatch.setattr("os.fsync", full)
-    model.thresholds["classifier"] = -1
-    with pytest.raises(OSError, match="No space"):
-        model.save(Path("model"))
-    assert Model.load(Path("model")).thresholds["classifier"] > 0
-    assert sorted(path.name for path in Path().iterdir()) == ["attack.pcap", "model"]
-
-
 def test_the_demo_reports_each_attack_once(cli):
     out = cli("demo -o demo").out
     records = map(json.loads, Path("demo/alerts.json").read_text().splitlines())

@@ -108,6 +108,7 @@ def test_past_its_limits_the_store_drops_the_least_first(cli, monkeypatch, tmp_p
 def test_evidence_that_cannot_be_written_is_reported_and_its_incident_kept(cli, tmp_path):
     record = json.loads(cli("detect attack.pcap").out.splitlines()[0])
     with closing(Store(tmp_path / "odd", evidence_mb=1)) as odd:
+        odd.open()
         (tmp_path / "odd" / "evidence").rmdir()
         odd.send(
             [{"sensor": "s", "incident": "1", "opened_s": 1, "record": record, "evidence": b"x"}]
@@ -118,9 +119,12 @@ def test_evidence_that_cannot_be_written_is_reported_and_its_incident_kept(cli, 
         assert len(list(archive.incidents(Query()))) == 1
 
 
-def test_a_replay_warns_of_evidence_that_it_cannot_write(cli, monkeypatch):
+def test_a_replay_fails_at_its_end_if_it_cannot_write_evidence(cli, monkeypatch):
     monkeypatch.setattr(store, "evidence_path", lambda *_: Path("gone/evidence.pcap"))
-    assert "not keeping incidents or evidence" in cli("detect attack.pcap").err
+    out, err = cli("detect attack.pcap", status=2)
+    assert (out.count("\n"), "evidence were kept: gone/evidence.pcap" in err) == (2, True)
+    assert "were kept" in cli("report attack.pcap -o report.html", status=2).err
+    assert Path("report.html").exists()
 
 
 def test_a_store_that_cannot_be_used_costs_only_itself(cli):
@@ -130,8 +134,14 @@ def test_a_store_that_cannot_be_used_costs_only_itself(cli):
     with pytest.raises(StillwellError, match="upgrade"):
         Archive(REPLAYS)
     (REPLAYS / "incidents.db").write_bytes(b"rubbish" * 999)
-    out, err = cli("detect attack.pcap")
-    assert (out, "not keeping incidents" in err) == (alerts, True)
+    out, err = cli("detect attack.pcap", status=2)
+    assert (out, "incidents.db: file is not a database" in err) == (alerts, True)
+
+
+def test_a_read_only_place_for_the_store_is_only_a_warning(cli, monkeypatch):
+    monkeypatch.setattr("os.access", lambda *_: False)
+    assert "not keeping incidents" in cli("detect attack.pcap").err
+    assert not REPLAYS.exists()
 
 
 @needs_tshark

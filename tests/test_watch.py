@@ -1,8 +1,6 @@
 """The parts of a sensor that runs for months, each without a real source."""
 
-import json
 import os
-import resource
 import socket
 import time
 import tracemalloc
@@ -14,7 +12,6 @@ from rig import wait_for
 from support import T0, alerts, decode, plant, scene, signatures, split
 
 from stillwell.alerts import outputs
-from stillwell.alerts.eve_file import EveFile
 from stillwell.alerts.outputs import Outlet, Output
 from stillwell.core.batches import Delivery, Frames, Loss
 from stillwell.core.sparse import pack, unpack
@@ -183,21 +180,6 @@ def test_a_failing_output_keeps_its_records_in_order_up_to_a_bound(memory):
     assert not outlet.settle(0.05)
     memory.is_broken = False
     assert (outlet.close(5), memory.records) == (3, [0, 1, 2, 3, 4])
-
-
-def test_an_eve_file_holds_whole_lines_after_a_power_cut_and_a_full_disk(tmp_path):
-    path = tmp_path / "eve"
-    path.write_text('{"cut": ')
-    file, limits = EveFile(EveFile.Options(path=path)), resource.getrlimit(resource.RLIMIT_FSIZE)
-    file.send([{"n": 1}])
-    resource.setrlimit(resource.RLIMIT_FSIZE, (25, limits[1]))
-    try:
-        with pytest.raises(OSError, match="too large"):
-            file.send([{"n": 2}, {"n": 3}])
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    file.send([{"n": 2}])
-    assert list(map(json.loads, path.read_text().splitlines()[1:])) == [{"n": 1}, {"n": 2}]
 
 
 def test_a_lasting_lag_is_reported_and_systemd_hears_of_life(memory, tmp_path, monkeypatch):

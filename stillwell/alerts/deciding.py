@@ -15,8 +15,9 @@ from stillwell.alerts.outputs import Document
 from stillwell.core.addresses import FAMILY, MAC, NAMED, host_id
 from stillwell.core.baseline import Baseline, as_items
 from stillwell.core.decisions import Decision, standing
+from stillwell.core.disk import locked, replace_file
 from stillwell.core.documents import first_problem, parse_yaml
-from stillwell.core.editing import locked, read_text, replace_file, with_entries
+from stillwell.core.editing import read_text, with_entries
 from stillwell.core.errors import StillwellError
 from stillwell.core.grants import SECTIONS
 from stillwell.core.model import BASELINE, Model

@@ -4,16 +4,52 @@ import json
 import os
 import stat
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from pydantic import Field
 
 from stillwell.alerts.outputs import Document, Output
+from stillwell.core.disk import holding
 from stillwell.core.documents import Strict
+
+_OPENING, _LONGEST = b'{"timestamp": ', 1 << 18  # of a record
 
 
 def _lines(records: list[Document]) -> str:
     return "".join(json.dumps(record) + "\n" for record in records)
+
+
+def add_lines(descriptor: int, records: list[Document]) -> None:
+    """All of them, or else a file is left as it was."""
+    before, content = os.fstat(descriptor), _lines(records).encode()
+    try:
+        while content:
+            content = content[os.write(descriptor, content) :]
+    except OSError:
+        if stat.S_ISREG(before.st_mode):
+            os.ftruncate(descriptor, before.st_size)
+        raise
+
+
+def _mend(descriptor: int) -> None:
+    """Remove half a record that a crash left at the end. Any other last line is kept."""
+    size = os.fstat(descriptor).st_size
+    if not size or os.pread(descriptor, 1, size - 1) == b"\n":
+        return
+    line = os.pread(descriptor, _LONGEST, max(size - _LONGEST, 0)).rpartition(b"\n")[2]
+    if _is_torn(line):
+        os.ftruncate(descriptor, size - len(line))
+    else:
+        os.write(descriptor, b"\n")
+
+
+def _is_torn(line: bytes) -> bool:
+    try:
+        json.loads(line)
+    except (ValueError, RecursionError):
+        return _OPENING.startswith(line.rstrip(b"\0")[: len(_OPENING)])  # a power cut pads it
+    return False
 
 
 class StandardOutput(Output):
@@ -27,7 +63,7 @@ class StandardOutput(Output):
 
 
 class EveFile(Output):
-    """It only ever holds whole lines, whether the disk fills up or the process is killed."""
+    """It holds whole lines, whether the disk fills up or a process that shares it is killed."""
 
     class Options(Strict):
         path: Path
@@ -40,23 +76,16 @@ class EveFile(Output):
 
     def _open(self) -> int:
         descriptor = os.open(self._path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o640)
-        size = os.fstat(descriptor).st_size
-        if size and os.pread(descriptor, 1, size - 1) != b"\n":  # a power cut took the rest
-            os.write(descriptor, b"\n")
+        with holding(descriptor), suppress(OSError):  # `send` tries again, and reports it
+            _mend(descriptor)
         return descriptor
 
     def send(self, records: list[Document]) -> None:
-        before, content = os.fstat(self._descriptor), _lines(records).encode()
-        is_file = stat.S_ISREG(before.st_mode)
-        try:
-            while content:
-                content = content[os.write(self._descriptor, content) :]
-            if is_file:
-                os.fsync(self._descriptor)
-        except OSError:
-            if is_file:
-                os.ftruncate(self._descriptor, before.st_size)
-            raise
+        with holding(self._descriptor):
+            _mend(self._descriptor)
+            add_lines(self._descriptor, records)
+        if stat.S_ISREG(os.fstat(self._descriptor).st_mode):
+            os.fsync(self._descriptor)
 
     def tend(self) -> None:
         if 0 < self._options.rotate_mb * 2**20 <= os.fstat(self._descriptor).st_size:

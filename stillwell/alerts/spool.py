@@ -43,8 +43,11 @@ class Spool:
         return self._database.execute(select, (number, _BATCH)).fetchall()
 
     def remove_through(self, number: int) -> None:
-        with self._database:
-            self._database.execute("DELETE FROM queue WHERE number <= ?", [number])
+        try:
+            with self._database:
+                self._database.execute("DELETE FROM queue WHERE number <= ?", [number])
+        except sqlite3.Error as error:
+            raise StillwellError(f"its spool cannot be emptied: {error}") from None
 
     def close(self) -> None:
         self._database.close()

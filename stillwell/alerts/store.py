@@ -1,20 +1,24 @@
 """The incident store: SQLite, with a small pcap beside it for each incident."""
 
 import json
+import os
+import re
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
 from stillwell.alerts.outputs import Document, Output
-from stillwell.core.editing import replace_file
+from stillwell.core.disk import replace_file
 from stillwell.core.errors import StillwellError
 
 FORMAT_VERSION = 1
 DATABASE, EVIDENCE = "incidents.db", "evidence"
 MAX_INCIDENTS, MAX_SENSORS = 250_000, 256  # each replayed file counts as a sensor
 _DISK_BLOCK = 4096
+_OUR_FILE = re.compile(r"\.?[0-9a-f]{8}-\d+\.pcap(\.draft)?")
 
 # An id is short, so one may come again at another time. `record` is the latest EVE record.
 _SCHEMA = f"""
@@ -50,7 +54,10 @@ def store_errors(folder: Path) -> Iterator[None]:
     try:
         yield
     except sqlite3.Error as error:
-        raise StillwellError(f"{folder / DATABASE}: {error}") from None
+        # SQLite has only "disk I/O error" for a shared-memory file that cannot grow.
+        is_full = getattr(error, "sqlite_errorname", "") == "SQLITE_IOERR_SHMSIZE"
+        cause = "the disk is full" if is_full else error
+        raise StillwellError(f"{folder / DATABASE}: {cause}") from None
 
 
 def check_version(database: sqlite3.Connection, folder: Path) -> int:
@@ -61,7 +68,11 @@ def check_version(database: sqlite3.Connection, folder: Path) -> int:
 
 
 def evidence_path(folder: Path, number: int, incident: str) -> Path:
-    return folder / EVIDENCE / f"{incident}-{number}.pcap"
+    return folder / EVIDENCE / _evidence_name(number, incident)
+
+
+def _evidence_name(number: int, incident: str) -> str:
+    return f"{incident}-{number}.pcap"
 
 
 class Store(Output):
@@ -75,17 +86,30 @@ class Store(Output):
     def __init__(self, folder: Path, evidence_mb: float) -> None:
         self.folder, self._quota = folder, int(evidence_mb * 2**20)
         self._mishap: OSError | None = None
-        (folder / EVIDENCE).mkdir(parents=True, exist_ok=True)
-        with store_errors(folder):
-            self._database = sqlite3.connect(folder / DATABASE, 10, check_same_thread=False)
-            version = check_version(self._database, folder)
+        self._is_open = False
+
+    def open(self) -> None:
+        """`send` does this too, so a store that starts on a full disk works once there is room."""
+        if self._is_open:
+            return
+        self.folder.mkdir(0o750, parents=True, exist_ok=True)
+        (self.folder / EVIDENCE).mkdir(exist_ok=True)
+        with store_errors(self.folder), ExitStack() as on_failure:
+            self._database = sqlite3.connect(self.folder / DATABASE, 10, check_same_thread=False)
+            on_failure.callback(self._database.close)
+            version = check_version(self._database, self.folder)
             for pragma in ("journal_mode = WAL", "synchronous = NORMAL", "foreign_keys = ON"):
                 self._database.execute(f"PRAGMA {pragma}")
             if not version:
                 self._database.executescript(_SCHEMA)
+            with self._changing():
+                self._sweep()
+            on_failure.pop_all()
+        self._is_open = True
 
     def send(self, records: list[Document]) -> None:
-        with store_errors(self.folder), self._database:
+        self.open()
+        with self._changing():
             for change in records:
                 self._apply(change)
             if any("record" in change or "evidence" in change for change in records):
@@ -98,7 +122,23 @@ class Store(Output):
             raise mishap
 
     def close(self) -> None:
-        self._database.close()
+        if self._is_open:
+            self._database.close()
+
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        """One transaction, which keeps other writers away from the evidence too."""
+        with store_errors(self.folder), self._database:
+            self._database.execute("BEGIN IMMEDIATE")
+            yield
+
+    def _sweep(self) -> None:
+        """A crash may have left evidence that no incident names, and so no quota counts."""
+        kept = self._database.execute("SELECT number, id FROM incidents WHERE evidence_bytes")
+        named = set(starmap(_evidence_name, kept))
+        for name in set(os.listdir(self.folder / EVIDENCE)) - named:
+            if _OUR_FILE.fullmatch(name):
+                (self.folder / EVIDENCE / name).unlink()
 
     def _apply(self, change: Document) -> None:
         run = self._database.execute

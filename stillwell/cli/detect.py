@@ -1,19 +1,22 @@
 """`stillwell detect`."""
 
-import json
 import sys
 from collections import Counter
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Any
 
 from stillwell.alerts import votes
+from stillwell.alerts.eve_file import StandardOutput, add_lines
+from stillwell.alerts.outputs import Document
 from stillwell.cli.keeping import keeping, name_of
 from stillwell.cli.outputs import check_outputs
 from stillwell.cli.replay import Replay
 from stillwell.cli.sending import listed_outputs, sending
 from stillwell.cli.terminal import console, incident_table, say
 from stillwell.core.counters import Count
+from stillwell.core.disk import naming
 from stillwell.detectors.phrases import counted
 from stillwell.ingest.files import STDIN
 from stillwell.sensor.settings import Settings
@@ -37,9 +40,9 @@ def run_detect(
     with ExitStack() as stack:
         send = stack.enter_context(sending(listed_outputs(settings), settings.sensor))
         all_verdicts = stack.enter_context(replay.run("Detecting"))
-        stack.enter_context(keeping(replay, name_of(inputs), settings))
+        check_kept = stack.enter_context(keeping(replay, name_of(inputs), settings))
         csv = _open(windows, stack) if windows else None
-        eve = _open(alerts, stack)
+        write = _alert_writer(alerts, stack)
         if csv:
             csv.write(votes.vote_header(replay.sensor.judge.detectors))
         for verdicts in all_verdicts:
@@ -47,8 +50,8 @@ def run_detect(
             shown += verdicts.alerts[: _MOST_SHOWN - len(shown)]
             send(verdicts.alerts)
             muted += len(verdicts.news) - len(verdicts.alerts)
+            write(verdicts.alerts)
             for record in verdicts.alerts:
-                print(json.dumps(record), file=eve, flush=True)
                 severities[record["alert"]["metadata"]["incident"][0]] = record["alert"]["severity"]
             if csv:
                 csv.write(votes.vote_rows(verdicts.seconds, verdicts.votes))
@@ -66,6 +69,19 @@ def run_detect(
         f"{f', and {muted:,} muted' if muted else ''}."
     )
     replay.inputs.check_undamaged()
+    check_kept()
+
+
+def _alert_writer(path: Path, stack: ExitStack) -> Callable[[list[Document]], None]:
+    if path == STDIN:
+        return StandardOutput().send
+    file = stack.enter_context(path.open("wb"))
+
+    def write(records: list[Document]) -> None:
+        with naming(path):
+            add_lines(file.fileno(), records)
+
+    return write
 
 
 def _open(path: Path, stack: ExitStack) -> IO[str]:

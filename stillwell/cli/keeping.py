@@ -1,7 +1,8 @@
 """Keeping a replay's incidents and packets, for `explain`, `accept` and the console."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from stillwell.alerts.outputs import Document
@@ -19,37 +20,49 @@ def name_of(paths: Sequence[Path]) -> str:
     return printable(listing("standard input" if p == STDIN else p.absolute().name for p in paths))
 
 
+def open_store(settings: Settings, is_live: bool) -> Store | None:
+    """None if it is turned off, or is somewhere that this user may only read."""
+    if not settings.keep:
+        return None
+    folder = settings.store_folder(is_live)
+    nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
+    if not os.access(nearest, os.W_OK):
+        say(f"warning: not keeping incidents or evidence: {nearest} is read-only; see --no-keep")
+        return None
+    store = Store(folder, settings.evidence_mb)
+    with suppress(StillwellError, OSError):  # each change tries again, and reports it
+        settings.make_state_folder()
+        store.open()
+    return store
+
+
 @contextmanager
 def keeping(
     replay: Replay, name: str, settings: Settings, also: Store | None = None
-) -> Iterator[None]:
-    """Trouble with the model's own store costs only that store."""
-    with ExitStack() as stack:
-        stores: list[Store] = []
+) -> Iterator[Callable[[], None]]:
+    """Trouble with the model's own store stops nothing. What this yields raises it, afterwards."""
+    store, problem = open_store(settings, is_live=False), ""
 
-        def give_up(error: Exception) -> None:
-            say(f"warning: not keeping incidents or evidence: {describe(error)}; see --no-keep")
-            stores.clear()
-
-        def put(changes: list[Document]) -> None:
-            if also:
-                also.send(changes)
-                also.tend()
+    def put(changes: list[Document]) -> None:
+        nonlocal problem
+        if also:
+            also.send(changes)
+            also.tend()
+        if store and not problem:
             try:
-                for store in stores:
-                    store.send(changes)
-                    store.tend()
+                store.send(changes)
+                store.tend()
             except (StillwellError, OSError) as error:
-                give_up(error)
+                problem = describe(error)
 
-        try:
-            if settings.keep:
-                settings.make_state_folder()
-                store = Store(settings.store_folder(is_live=False), settings.evidence_mb)
-                stores.append(stack.enter_context(closing(store)))
-        except (StillwellError, OSError) as error:
-            give_up(error)
-        if stores or also:
-            keeps_packets = replay.inputs.has_packets and settings.evidence_mb > 0
-            replay.sensor.keep_with(Keeper(name, put, keeps_packets))
-        yield
+    def check() -> None:
+        if problem:
+            raise StillwellError(
+                f"not all incidents and evidence were kept: {problem}; see --no-keep"
+            )
+
+    if store or also:
+        keeps_packets = replay.inputs.has_packets and settings.evidence_mb > 0
+        replay.sensor.keep_with(Keeper(name, put, keeps_packets))
+    with closing(store) if store else nullcontext():
+        yield check

@@ -9,7 +9,8 @@ import numpy as np
 from stillwell.cli.reading import open_labels, reading
 from stillwell.cli.terminal import progress_bar, say
 from stillwell.core.addresses import host_id
-from stillwell.core.editing import locked, read_text
+from stillwell.core.disk import locked
+from stillwell.core.editing import read_text
 from stillwell.core.errors import StillwellError
 from stillwell.core.events import covered
 from stillwell.core.model import BASELINE, Model, check_destination, read_decisions
@@ -85,13 +86,14 @@ def _fit(recording: Recording, settings: Settings) -> Model:
 def fit_and_save(recording: Recording, settings: Settings) -> None:
     """The decisions of a model that it replaces still stand."""
     model, folder = _fit(recording, settings), settings.model_folder
-    try:
-        decisions = read_decisions(folder / BASELINE) if (folder / BASELINE).exists() else []
-    except StillwellError as error:
-        say(f"warning: any decisions stay behind in {folder}.previous: {error}")
-        decisions = []
-    model.baseline = model.baseline.model_copy(update={"decisions": decisions})
-    model.save(folder)
+    with locked(folder):
+        try:
+            decisions = read_decisions(folder / BASELINE) if (folder / BASELINE).exists() else []
+        except StillwellError as error:
+            say(f"warning: any decisions stay behind in {folder}.previous: {error}")
+            decisions = []
+        model.baseline = model.baseline.model_copy(update={"decisions": decisions})
+        model.save(folder)
     _summarise(model, folder)
     if decisions:
         say(f"Kept the {counted(len(decisions), 'decision')} of the model that it replaces.")

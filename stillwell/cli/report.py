@@ -13,6 +13,7 @@ from stillwell.cli.outputs import check_outputs
 from stillwell.cli.replay import Replay
 from stillwell.cli.terminal import say
 from stillwell.console.report import Comparison, render_report
+from stillwell.core.disk import replace_file
 from stillwell.core.errors import StillwellError
 from stillwell.detectors.phrases import counted
 from stillwell.ingest.files import STDIN
@@ -31,7 +32,7 @@ def run_report(paths: list[Path], output: Path, against: Path | None, settings: 
     with tempfile.TemporaryDirectory(prefix="stillwell.") as scratch:
         with (
             closing(Store(Path(scratch), settings.evidence_mb)) as store,
-            keeping(replay, name, settings, store),
+            keeping(replay, name, settings, store) as check_kept,
         ):
             now = _incidents(replay)
         if earlier:
@@ -43,9 +44,13 @@ def run_report(paths: list[Path], output: Path, against: Path | None, settings: 
             say(f"Incidents against {against}: {len(added):,} added, {len(removed):,} removed.")
         with closing(Archive(Path(scratch))) as archive:
             page = render_report(archive, name, replay.folder.absolute().name, comparison).encode()
-    (sys.stdout.buffer.write if output == STDIN else output.write_bytes)(page)
+    if output == STDIN:
+        sys.stdout.buffer.write(page)
+    else:
+        replace_file(output, page)
     say(f"Reported {counted(len(now), 'incident')} in {output}.")
     replay.inputs.check_undamaged()
+    check_kept()
 
 
 def _incidents(replay: Replay) -> dict[str, Document]:

@@ -6,13 +6,13 @@ from contextlib import closing
 from pathlib import Path
 
 from stillwell.alerts.eve_file import StandardOutput
-from stillwell.alerts.store import Store
 from stillwell.cli.apprentice import Apprentice
+from stillwell.cli.keeping import open_store
 from stillwell.cli.rehearsal import rehearse
 from stillwell.cli.sending import watch_outputs
 from stillwell.cli.terminal import progress_bar, say
 from stillwell.core.batches import Frames
-from stillwell.core.errors import StillwellError, describe
+from stillwell.core.errors import StillwellError
 from stillwell.core.model import MANIFEST
 from stillwell.detectors.phrases import listing
 from stillwell.ingest.files import STDIN
@@ -37,14 +37,13 @@ def run_watch(settings: Settings, is_central: bool) -> None:
     if is_live:
         check_capture(settings.capture)
     there = set(_own_files(settings))
-    if not is_live:
-        _check_topic(settings, is_central)
+    partitions = 0 if is_live else _check_topic(settings, is_central)
     with closing(_open(settings)) as watch:
         new = [path for path in _own_files(settings) if path not in there]
         if is_live:
             _watch_span(watch, signals, new)
         else:
-            _watch_topic(watch, signals, is_central, new)
+            _watch_topic(watch, signals, is_central, partitions, new)
 
 
 def _own_files(settings: Settings) -> list[Path]:
@@ -53,18 +52,19 @@ def _own_files(settings: Settings) -> list[Path]:
     return [path for path in files if isinstance(path, Path) and path.exists()]
 
 
-def _check_topic(settings: Settings, is_central: bool) -> None:
-    """Before any file is made."""
+def _check_topic(settings: Settings, is_central: bool) -> int:
+    """Before any file is made. Returns how many partitions it has."""
     from stillwell.ingest.kafka.cluster import Cluster
 
-    Cluster(settings.kafka).partitions_of(str(settings.kafka.topic))
+    partitions = Cluster(settings.kafka).partitions_of(str(settings.kafka.topic))
     folder = settings.model_folder
     if not is_central and not any(folder.glob(f"*/{MANIFEST}")):
         load_sensor(folder, settings)
+    return partitions
 
 
 def _open(settings: Settings) -> Watch:
-    kafka, for_states, store = settings.kafka, None, None
+    kafka, for_states = settings.kafka, None
     topics = list(filter(None, [kafka.alerts_topic, kafka.states_topic, kafka.topic]))
     if len(set(topics)) < len(topics):
         raise StillwellError("packets, alerts and device states each need a topic of their own")
@@ -76,13 +76,7 @@ def _open(settings: Settings) -> Watch:
     outputs = watch_outputs(settings)
     if settings.output == STDIN or not (settings.output or settings.outputs):
         outputs.append(StandardOutput())
-    try:
-        if settings.keep:
-            settings.make_state_folder()
-            store = Store(settings.store_folder(is_live=True), settings.evidence_mb)
-    except (StillwellError, OSError) as error:
-        say(f"warning: not keeping incidents or evidence: {describe(error)}; see --no-keep")
-    return Watch(settings, outputs, for_states, say, store)
+    return Watch(settings, outputs, for_states, say, open_store(settings, is_live=True))
 
 
 def _start(watch: Watch, source: str) -> None:
@@ -127,7 +121,9 @@ def _warn_of_reach(settings: Settings, user: str) -> None:
             say(f"warning: {user} may not use {folder}, so cannot {job}; see --user")
 
 
-def _watch_topic(watch: Watch, signals: Signals, is_central: bool, new: list[Path]) -> None:
+def _watch_topic(
+    watch: Watch, signals: Signals, is_central: bool, partitions: int, new: list[Path]
+) -> None:
     from stillwell.cli.centre import Gathering
     from stillwell.ingest.kafka.cluster import Cluster
     from stillwell.sensor.centre import Centre
@@ -136,7 +132,7 @@ def _watch_topic(watch: Watch, signals: Signals, is_central: bool, new: list[Pat
 
     settings, folder = watch.settings, watch.settings.model_folder
     cluster, topic = Cluster(settings.kafka), str(settings.kafka.topic)
-    partitions, has_model = cluster.partitions_of(topic), (folder / MANIFEST).exists()
+    has_model = (folder / MANIFEST).exists()
     if is_central and has_model:
         Centre(watch)  # a bad model is refused now, and not at the first message
     if settings.user and (user := pick_user(settings.user, None)):

@@ -2,7 +2,6 @@
 
 import hashlib
 import hmac
-import os
 import secrets
 from collections.abc import Collection
 from contextlib import suppress
@@ -13,6 +12,7 @@ from flask import Flask, Response, abort, redirect, request
 from werkzeug.wrappers import Response as AnyResponse
 
 from stillwell.console.views import POLICY
+from stillwell.core.disk import replace_file
 from stillwell.core.errors import StillwellError
 
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
@@ -29,11 +29,8 @@ _HEADERS = {
 def token_in(folder: Path) -> str:
     """Made once, and readable by its owner alone."""
     path = folder / TOKEN_FILE
-    with (
-        suppress(FileExistsError),
-        open(path, "x", opener=lambda name, flags: os.open(name, flags, 0o600)) as file,
-    ):
-        file.write(secrets.token_urlsafe(24))
+    if not path.exists():
+        replace_file(path, secrets.token_urlsafe(24).encode(), mode=0o600)
     if len(token := path.read_text(errors="replace").strip()) < _MIN_TOKEN:
         raise StillwellError(
             f"{path} must hold at least {_MIN_TOKEN} characters; delete it for a new one"

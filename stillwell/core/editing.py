@@ -1,48 +1,17 @@
 """Changing `baseline.yaml` as a person would: a few lines, with all comments left alone."""
 
 import json
-import os
 import re
-import tempfile
 import textwrap
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    import fcntl  # which Windows lacks, and `detect` does not need
-
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
-
-
 def read_text(path: Path) -> str:
     return path.read_text(json.detect_encoding(path.read_bytes()))
-
-
-def replace_file(path: Path, content: bytes, is_durable: bool = True) -> None:
-    """Whole or not at all. It keeps its owner and mode, so whoever could read it still can."""
-    path = path.resolve()
-    with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as scratch:
-        with Path(scratch, "draft").open("wb") as draft:
-            with suppress(FileNotFoundError, PermissionError):
-                old = path.stat()
-                os.fchmod(draft.fileno(), old.st_mode)
-                os.fchown(draft.fileno(), old.st_uid, old.st_gid)
-            draft.write(content)
-            draft.flush()
-            if is_durable:
-                os.fsync(draft.fileno())
-        os.replace(draft.name, path)
 
 
 def with_entries(text: str, section: str, added: str, removed: Collection[int] = ()) -> str:

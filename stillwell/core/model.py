@@ -3,9 +3,8 @@
 import hashlib
 import io
 import json
-import os
 import shutil
-import tempfile
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -17,6 +16,7 @@ from pydantic import ValidationError
 from stillwell.core.baseline import Baseline
 from stillwell.core.batches import Array
 from stillwell.core.decisions import Decision
+from stillwell.core.disk import draft_of, naming, replace_file, swap
 from stillwell.core.documents import Strict, first_problem, read_yaml
 from stillwell.core.errors import StillwellError
 
@@ -78,22 +78,28 @@ class Model:
             raise StillwellError(f"{folder} was learned from a table, so it cannot judge packets")
 
     def save(self, folder: Path) -> None:
-        """Write the folder whole or not at all. A model already there becomes FOLDER.previous."""
+        """Write the folder whole or not at all. A model already there becomes FOLDER.previous.
+
+        Hold `locked(folder)` wherever someone else may be writing it.
+        """
         folder = folder.resolve()
         check_destination(folder)
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=f".{folder.name}.", dir=folder.parent) as scratch:
-            draft = Path(scratch, "model")
-            draft.mkdir()
-            for name, content in self._files().items():
-                with (draft / name).open("wb") as file:
-                    file.write(content)
-                    file.flush()
-                    os.fsync(file.fileno())
+        scratch, previous = draft_of(folder), _previous(folder)
+        shutil.rmtree(scratch, ignore_errors=True)
+        try:
+            with naming(folder):
+                (draft := scratch / "model").mkdir(parents=True)
+                for name, content in self._files().items():
+                    replace_file(draft / name, content)
             if (folder / MANIFEST).exists():
-                shutil.rmtree(_previous(folder), ignore_errors=True)
-                folder.rename(_previous(folder))
-            draft.replace(folder)
+                # Both names hold a whole model, or none, after each of these steps.
+                with suppress(FileNotFoundError):
+                    previous.rename(scratch / "oldest")
+                swap(folder, draft.rename(previous))
+            else:
+                draft.replace(folder)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
 
     def _files(self) -> dict[str, bytes]:
         arrays = io.BytesIO()

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from stillwell.core.batches import Delivery, Frames
+from stillwell.core.disk import replace_file
 from stillwell.core.terms import SECOND_NS, TICK
 from stillwell.ingest.formats import DamageError
 from stillwell.ingest.kafka.messages import Message, decode, encode
@@ -78,6 +79,5 @@ class Journal:
                     is_first = False
 
     def _save_progress(self) -> None:
-        draft, self._saved = self._progress.with_suffix(".new"), time.monotonic()
-        draft.write_text(str(self.seconds))
-        draft.replace(self._progress)
+        self._saved = time.monotonic()
+        replace_file(self._progress, str(self.seconds).encode(), is_durable=False)

@@ -58,7 +58,7 @@ class _Figures(Collector):
         troubles = {(h, KINDS[k].signature): 1 for k, h, _ in watch.troubles.current()}
         yield _family("trouble", "1 for each open health alert", "sensor signature", troubles)
         yield _family("healthy", "1 if there is none", "", {(): not troubles})
-        waiting = {(outlet.name,): len(outlet.backlog) for outlet in watch.outlets}
+        waiting = {(outlet.name,): len(outlet.backlog) for outlet in watch.tended}
         yield _family("output_backlog", "records waiting", "output", waiting)
-        dropped = {(outlet.name,): outlet.dropped for outlet in watch.outlets}
+        dropped = {(outlet.name,): outlet.dropped for outlet in watch.tended}
         yield _family("output_dropped_total", "records past the backlog", "output", dropped)

@@ -71,7 +71,7 @@ class Watch:
         self.states = Outlet(states, STATES_BACKLOG) if states else None
         self.outlets = self._for_alerts + ([self.states] if self.states else [])
         self._store = Outlet(store, STORE_BACKLOG) if store else None  # no offset waits for it
-        self._tended = self.outlets + ([self._store] if self._store else [])
+        self.tended = self.outlets + ([self._store] if self._store else [])
         self.troubles = Troubles(settings.incident_quiet_s, self._announce)
         self.counters = defaultdict[str, Array](new_counters)  # by sensor
         self.alerts, self.skipped = Counter[tuple[str, int]](), 0  # by sensor and severity
@@ -138,8 +138,8 @@ class Watch:
             signal.signal(signal.SIGTERM, handler)
 
     def close(self) -> None:
-        lost = {outlet: outlet.close(CLOSING_S) for outlet in self._tended}
-        for outlet in (outlet for outlet in self._for_alerts if lost[outlet]):
+        lost = {outlet: outlet.close(CLOSING_S) for outlet in self.tended}
+        for outlet in (outlet for outlet in lost if lost[outlet] and outlet is not self.states):
             cause = outlet.problem or "it was too slow"
             raise StillwellError(f"{outlet.name} missed {counted(lost[outlet], 'record')}: {cause}")
 
@@ -161,7 +161,7 @@ class Watch:
     def _keep_house(self) -> None:
         now, settings = time.monotonic(), self.settings
         _tell_systemd("WATCHDOG=1")
-        for outlet in self._tended:
+        for outlet in self.tended:
             if problem := outlet.problem or (outlet.is_stuck and "it takes nothing"):
                 waiting = f"{counted(len(outlet.backlog), 'record')} waiting"
                 observed = f"{outlet.name} is failing, with {waiting}: {problem}"
