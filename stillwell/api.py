@@ -11,10 +11,10 @@ from typing import Any, Self
 from stillwell.alerts.outputs import Output
 from stillwell.core.batches import Frames
 from stillwell.core.errors import StillwellError
-from stillwell.core.model import Model
 from stillwell.core.terms import ETHERNET_LINK, SECOND_NS
 from stillwell.detectors.contract import Detector
 from stillwell.detectors.plugin import Finding, SignalDetector
+from stillwell.detectors.soundness import load_model
 from stillwell.ingest.formats import LAST_SECOND, MAX_FRAME_BYTES
 from stillwell.sensor.judge import Verdicts
 from stillwell.sensor.pipeline import Sensor
@@ -76,7 +76,7 @@ class Monitor:
         self._settings = Settings.load(
             Path(config) if config else None, model=model, detectors=names
         )
-        self._model = Model.load(Path(model))
+        self._model = load_model(Path(model))
         self._sensor: Sensor | None = None
 
     def read(self, *inputs: AnyPath) -> Iterator[Incident]:

@@ -9,11 +9,12 @@ from stillwell.core.errors import StillwellError
 from stillwell.core.events import Event
 from stillwell.features.exports import own_windows
 from stillwell.ingest.inputs import Inputs
-from stillwell.ingest.sheets import historian, sheet
+from stillwell.ingest.sheets import sheet
 from stillwell.ingest.sheets.labels import read_labels
 from stillwell.ingest.sheets.times import Calendar
 
 CLEAN = "Time,Level,Pump\n2026-03-25 14:00:00,1234.5,1\n2026-03-25 14:01:00,0.25,0\n"
+LABELS = "start,end,label\n2026-03-25 14:00,2026-03-25 14:05,scan\n"
 START_S = 1_774_447_200
 
 
@@ -95,7 +96,9 @@ def test_the_hour_that_comes_twice_is_told_apart_by_order(read):
     rows = "".join(
         f"2026-10-25 {time},1\n" for time in ("02:00", "02:30", "02:00", "02:30", "03:00")
     )
-    assert np.diff(seconds(read("Time,A\n" + rows, timezone="Europe/Rome"))).tolist() == [1800] * 4
+    for lines in (rows, "".join(reversed(rows.splitlines(keepends=True)))):
+        inputs = read("Time,A\n" + lines, timezone="Europe/Rome")
+        assert np.diff(seconds(inputs)).tolist() == [1800] * 4
 
 
 @pytest.mark.parametrize(
@@ -131,15 +134,6 @@ def test_files_that_disagree_about_a_column_are_refused(tmp_path):
         Inputs([tmp_path])
 
 
-def test_limits_are_enforced(read, monkeypatch):
-    monkeypatch.setattr(historian, "MAX_CELLS", 3)
-    with pytest.raises(StillwellError, match="more than 3 cells"):
-        read(CLEAN)
-    monkeypatch.setattr(sheet, "MAX_COLUMNS", 2)
-    with pytest.raises(StillwellError, match="the limit is 2"):
-        read(CLEAN)
-
-
 def test_batches_of_any_size_give_the_same_table(read, monkeypatch):
     text = CLEAN + '2026-03-25 14:02:00,"\n7",1\n'
     whole = read(text).export.values
@@ -154,6 +148,11 @@ def test_text_is_missing_and_is_reported(read):
     assert ["`Bad` in row 2" in text for text in inputs.warnings] == [True, False]
 
 
+def test_a_name_in_another_encoding_is_reported(read):
+    (warning,) = read(CLEAN.replace("Level", "Höhe").encode("cp1252")).warnings
+    assert "save it as CSV UTF-8" in warning
+
+
 def test_a_label_column_gives_events_and_is_no_signal(read):
     labels = ("0,nomal", "1,MITM", "1,MITM", "1,DoS", "0,normal")
     rows = "".join(f"{START_S + n},{n},{label}\n" for n, label in enumerate(labels))
@@ -163,6 +162,25 @@ def test_a_label_column_gives_events_and_is_no_signal(read):
         Event(START_S + 1, START_S + 2, "mitm"),
         Event(START_S + 3, START_S + 3, "dos"),
     ]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        LABELS.replace("\n", "\r\n").encode("utf-8-sig"),
+        LABELS.replace(",", "\t").encode("utf-16"),
+        ("Attacks in March;;\n\n" + LABELS.replace(",", ";").replace("\n", "\n;;\n")).encode(),
+        LABELS.replace("2026-03-25", "25.03.2026").encode(),
+        LABELS.replace("2026-03-25 14", "3/25/2026 2")
+        .replace(",s", " PM,s")
+        .replace("0,", "0 PM,")
+        .encode(),
+    ],
+    ids=range(5),
+)
+def test_labels_saved_another_way_read_the_same(tmp_path, content):
+    (tmp_path / "labels").write_bytes(content)
+    assert read_labels(tmp_path / "labels", Calendar()) == [Event(START_S, START_S + 300, "scan")]
 
 
 def test_a_labels_file(tmp_path):

@@ -1,6 +1,7 @@
 """The water testbed's network CSV, written here from the simulated plant, and labelled learning."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -20,6 +21,8 @@ from stillwell.cli.main import run
 from stillwell.core.batches import Frames
 from stillwell.core.events import Event
 from stillwell.core.model import Model
+from stillwell.ingest.inputs import Inputs
+from stillwell.ingest.sheets import sheet, testbed
 from stillwell.lab import attacks, wire
 from stillwell.lab.plant import HMI, PLCS
 from stillwell.lab.testbed import network_rows
@@ -61,6 +64,36 @@ def test_each_header_form_gives_the_inventory_of_the_capture(cli, form):
     ours, theirs = (json.loads(cli(f"inspect net.{kind} --json").out) for kind in ("csv", "pcap"))
     assert (ours["packets"], ours["modbus"]) == (theirs["packets"], theirs["modbus"])
     assert ours["conversations"][:4] == theirs["conversations"][:4]
+
+
+@pytest.mark.parametrize("spelling", [r"\1\2,0", r"\1.\2", r"\1,\2.0", "\\1\u202f\\2"])
+def test_ports_and_flags_as_a_spreadsheet_spells_them(cli, spelling):
+    network_csv("net.csv", plant(2), form=1)
+    text = Path("net.csv").read_text().replace(",", ";")
+    respelt = re.sub(r"(?<=;)(\d\d)(\d{3})(\.0)?(?=;)", spelling, text)
+    assert respelt != text
+    Path("other.csv").write_text(respelt, encoding="utf-8")
+    ours, theirs = (next(Inputs([Path(name)]).frames()) for name in ("other.csv", "net.csv"))
+    assert ours.data.tobytes() == theirs.data.tobytes()
+    Path("other.csv").write_text(text.replace(";502", ";#REF!502", 1))
+    assert "is not a whole number" in cli("inspect other.csv", 2).err
+
+
+def test_rows_sorted_newest_first_are_read_oldest_first(cli, monkeypatch):
+    network_csv("net.csv", plant(10), attack=range(3, 6))
+    header, *rows = Path("net.csv").read_text().splitlines(keepends=True)
+    Path("reversed.csv").write_text(header + "".join(reversed(rows)))
+    monkeypatch.setattr(sheet, "_BATCH", 50_000)
+
+    def read(name):
+        inputs = Inputs([Path(name)])
+        parts = list(inputs.frames())
+        times = [time for part in parts for time in part.records["ts_ns"].tolist()]
+        return times, b"".join(part.data.tobytes() for part in parts), inputs.events
+
+    assert read("reversed.csv") == read("net.csv")
+    monkeypatch.setattr(testbed, "MAX_REVERSED_ROWS", 100)
+    assert "sort it oldest first" in cli("inspect reversed.csv", 2).err
 
 
 @needs_data
@@ -108,8 +141,10 @@ def test_labelled_attacks_stay_out_of_the_baseline_and_teach_the_classifier(cli)
     starts = (100, 200, 300, 400)
     save(Path("mixed.pcap"), attacks.inject([plant(500, seed=1)], list(map(beacon, starts))))
     rows = "".join(f"{START_S + at},{START_S + at + 5},beacon,192.0.2.101\n" for at in starts)
-    Path("labels.csv").write_text("start,end,label,device\n" + rows)
-    assert "4 labelled events" in cli("learn mixed.pcap -o model --labels labels.csv").err
+    Path("labels.csv").write_text("start,end,label,device\n" + rows.replace(".101", ".1O1", 1))
+    said = cli("learn mixed.pcap -o model --labels labels.csv").err
+    assert "4 labelled events" in said
+    assert "`device` 192.0.2.1O1 is no address" in said
     assert 4444 not in [talk.port for talk in Model.load(Path("model")).baseline.conversations]
     save(Path("new.pcap"), [Frames.merge([plant(40), beacon(20).frames])])
     (line,) = cli("detect new.pcap -m model --detectors classifier").out.splitlines()

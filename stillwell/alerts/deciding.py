@@ -22,6 +22,7 @@ from stillwell.core.errors import StillwellError
 from stillwell.core.grants import SECTIONS
 from stillwell.core.model import BASELINE, Model
 from stillwell.detectors.kinds import KINDS, Scope
+from stillwell.detectors.soundness import load_model
 from stillwell.features.layout import Layout
 
 _ROAMING = {kind.signature_id for kind in KINDS if kind.scope is Scope.ACTOR}
@@ -149,7 +150,7 @@ class Decider:
         path = self._folder / BASELINE
         Model.check_exists(self._folder)
         with locked(self._folder):
-            model = Model.load(self._folder)
+            model = load_model(self._folder)
             number = max((one.number for one in model.baseline.decisions), default=0) + 1
             head = {"number": number, "action": action, "at": _now()} | self._who
             try:

@@ -4,10 +4,12 @@ import hashlib
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
+from pydantic import TypeAdapter
 
 from stillwell.alerts.mutes import Mutes
 from stillwell.core.addresses import MANY, NOBODY
@@ -192,15 +194,13 @@ class Incidents(Stateful):
 
     def restore(self, state: Mapping[str, Array]) -> None:
         """An incident that has been accepted is over, so that `undo` raises it anew."""
-        self._open = {}
-        for saved in json.loads(str(state["open"])):
-            if saved["id"] in self._accepted:
-                continue
-            key = Key(*saved["key"])
-            muted = saved["muted"] and Subject(*saved["muted"])
-            grants = {name: tuple(grant) for name, grant in saved["grants"].items()}
-            typed = {"key": key, "hosts": set(saved["hosts"]), "muted": muted, "grants": grants}
-            self._open[key] = Incident(**saved | typed)
+        saved = _saved_incidents().validate_python(json.loads(str(state["open"])))
+        self._open = {one.key: one for one in saved if one.id not in self._accepted}
+
+
+@cache
+def _saved_incidents() -> TypeAdapter[list[Incident]]:
+    return TypeAdapter(list[Incident])
 
 
 def _is_echo(incident: Incident, subject: Subject) -> bool:

@@ -16,6 +16,10 @@ from stillwell.core.events import covered
 from stillwell.core.model import BASELINE, Model, check_destination, read_decisions
 from stillwell.core.terms import DAY_S
 from stillwell.detectors.phrases import counted, duration, listing
+from stillwell.detectors.soundness import load_model
+from stillwell.features.extractor import Extractor
+from stillwell.features.known import Known
+from stillwell.features.layout import Layout
 from stillwell.ingest.decoder import Decoder
 from stillwell.ingest.inputs import Inputs
 from stillwell.sensor.playback import open_inputs
@@ -94,13 +98,26 @@ def fit_and_save(recording: Recording, settings: Settings) -> None:
             decisions = []
         model.baseline = model.baseline.model_copy(update={"decisions": decisions})
         model.save(folder)
+    _warn_of_unknown_devices(model, recording)
     _summarise(model, folder)
     if decisions:
         say(f"Kept the {counted(len(decisions), 'decision')} of the model that it replaces.")
 
 
+def _warn_of_unknown_devices(model: Model, recording: Recording) -> None:
+    from stillwell.training.labelled import culprits
+
+    if named := {event.device: event for event in recording.events if event.device}:
+        extractor = Extractor(Known(model.baseline, recording.book), model.part(Layout))
+        if unknown := [name for name, one in named.items() if not culprits(one, extractor).any()]:
+            say(
+                f"warning: the labels' `device` {listing(unknown)} is no address, group or signal "
+                "of the model, so those events count as naming none"
+            )
+
+
 def _host_to_relearn(device: str, folder: Path) -> int:
-    Model.load(folder).check_judges_packets(folder)
+    load_model(folder).check_judges_packets(folder)
     try:
         return host_id(device)
     except ValueError:
@@ -115,7 +132,7 @@ def _relearn(host: int, recording: Recording, settings: Settings) -> None:
     from stillwell.training.relearn import relearn
 
     with locked(folder):
-        old = replace(Model.load(folder), baseline_text=read_text(folder / BASELINE))
+        old = replace(load_model(folder), baseline_text=read_text(folder / BASELINE))
         relearn(old, new, host, recording).save(folder)
     say(f"Learned {name} again. The old model is {folder}.previous.")
 

@@ -1,8 +1,10 @@
 """The command line."""
 
 import gc
+import io
 import os
 import sys
+from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -56,6 +58,10 @@ def run(arguments: list[str]) -> int:
 def main() -> None:
     # Imports make many objects and no garbage, and nothing needs collecting at the end.
     gc.set_threshold(100_000)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a signal's letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     status = run(sys.argv[1:])
+    with suppress(OSError):  # `run` has reported that, and Python would again, with status 120
+        sys.stdout.close()
     gc.freeze()
     sys.exit(status)

@@ -8,7 +8,7 @@ import yaml
 from pydantic import Field
 
 from stillwell.core.decisions import Decision, Mute, standing
-from stillwell.core.documents import Strict
+from stillwell.core.documents import Items, Strict
 from stillwell.core.entries import (
     Address,
     Conversation,
@@ -20,16 +20,18 @@ from stillwell.core.entries import (
 )
 from stillwell.core.grants import SECTIONS, identity, widened
 
+MAX_ENTRIES, MAX_PAIRS = 200_000, 4096
+
 
 class Baseline(Strict):
     quiet_after_s: Seconds | None = None
-    hosts: list[Host]
-    conversations: list[Conversation]
-    operations: list[Operation] = Field(default_factory=list)
-    signals: list[Signal] = Field(default_factory=list)
-    tolerances: list[Tolerance] = Field(default_factory=list)
-    redundant: list[tuple[Address, Address]] = Field(default_factory=list)
-    decisions: list[Decision] = Field(default_factory=list)
+    hosts: Items[Host] = Field(max_length=MAX_ENTRIES)
+    conversations: Items[Conversation] = Field(max_length=MAX_ENTRIES)
+    operations: Items[Operation] = Field(default_factory=list)
+    signals: Items[Signal] = Field(default_factory=list, max_length=MAX_ENTRIES)
+    tolerances: Items[Tolerance] = Field(default_factory=list)
+    redundant: Items[tuple[Address, Address]] = Field(default_factory=list, max_length=MAX_PAIRS)
+    decisions: Items[Decision] = Field(default_factory=list)
 
     @property
     def mutes(self) -> list[Mute]:

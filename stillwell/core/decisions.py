@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from stillwell.core.documents import Strict
+from stillwell.core.documents import Items, Strict
 from stillwell.core.entries import Address, Conversation, Host, Name, Operation, Signal, Tolerance
 from stillwell.core.grants import SECTIONS, Grant
 
@@ -43,11 +43,11 @@ class Decision(Strict):
     undoes: int | None = None
     mute: Mute | None = None
     pair: tuple[Address, Address] | None = None
-    hosts: list[Host] = Field(default_factory=list)
-    conversations: list[Conversation] = Field(default_factory=list)
-    operations: list[Operation] = Field(default_factory=list)
-    signals: list[Signal] = Field(default_factory=list)
-    tolerances: list[Tolerance] = Field(default_factory=list)
+    hosts: Items[Host] = Field(default_factory=list)
+    conversations: Items[Conversation] = Field(default_factory=list)
+    operations: Items[Operation] = Field(default_factory=list)
+    signals: Items[Signal] = Field(default_factory=list)
+    tolerances: Items[Tolerance] = Field(default_factory=list)
 
     @property
     def summary(self) -> str:

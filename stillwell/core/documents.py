@@ -1,15 +1,18 @@
 """YAML files that people edit, checked against a schema."""
 
+import re
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import yaml
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, FailFast, ValidationError
 
 from stillwell.core.errors import StillwellError
 
 MAX_BYTES = 64 << 20
-MAX_DEPTH = 16
+MAX_DEPTH, MAX_KEYS, MAX_VALUES = 16, 1000, 8_000_000
+_SLIPS = re.compile(rb"^ *(\t|\xc2\xa0)|^[^#\n]*?:\xc2\xa0", re.MULTILINE)  # that cannot be seen
 
 
 class Strict(BaseModel):
@@ -27,6 +30,8 @@ def _split(given: Any) -> Any:
 
 
 Names = Annotated[tuple[str, ...], BeforeValidator(_split)]  # a list, or text with commas
+Item = TypeVar("Item")
+Items = Annotated[list[Item], FailFast()]  # or a million mistakes would each be described
 Schema = TypeVar("Schema", bound=Strict)
 
 
@@ -41,6 +46,11 @@ def parse_yaml(source: bytes, schema: type[Schema], path: Path | str) -> Schema:
     try:
         return schema.model_validate(_parse(source) or {})
     except yaml.MarkedYAMLError as error:
+        if type(error) is not yaml.MarkedYAMLError and (slip := _SLIPS.search(source)):
+            number = source.count(b"\n", 0, slip.start()) + 1
+            raise StillwellError(
+                f"{path} line {number}: a tab or a no-break space; use plain spaces"
+            ) from None
         line = f" line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise StillwellError(f"{path}{line}: {error.problem}") from None
     except yaml.YAMLError:
@@ -61,6 +71,7 @@ def first_problem(error: ValidationError) -> str:
     steps = (f"entry {step + 1}" if isinstance(step, int) else step for step in problem["loc"])
     message = {
         "extra_forbidden": "no such setting",
+        "too_long": f"more than {problem.get('ctx', {}).get('max_length', 0):,} entries",
         "model_type": "expected `name: value` lines",
     }.get(problem["type"], problem["msg"].removeprefix("Value error, "))
     return ": ".join([*steps, message])
@@ -73,12 +84,13 @@ def _parse(source: bytes) -> Any:
     10:20:30:40:50:59. A repeated key is refused, where YAML would silently drop the first.
     """
     stack: list[tuple[list[Any], Any]] = [([], None)]
-    for event in yaml.parse(source, getattr(yaml, "CBaseLoader", yaml.BaseLoader)):
+    events = yaml.parse(source, getattr(yaml, "CBaseLoader", yaml.BaseLoader))
+    for event in islice(events, MAX_VALUES):
         if isinstance(event, yaml.ScalarEvent):
             stack[-1][0].append(event.value)
         elif isinstance(event, yaml.CollectionStartEvent):
             stack.append(([], event))
-            if len(stack) > MAX_DEPTH:
+            if len(stack) - 1 > MAX_DEPTH:
                 raise _problem(f"nested more than {MAX_DEPTH} deep", event)
         elif isinstance(event, yaml.CollectionEndEvent):
             items, start = stack.pop()
@@ -86,6 +98,8 @@ def _parse(source: bytes) -> Any:
             stack[-1][0].append(_mapping(items, start) if is_mapping else items)
         elif isinstance(event, yaml.AliasEvent):
             raise _problem("aliases (*name) are not supported", event)
+    if next(events, None):
+        raise _problem(f"more than {MAX_VALUES:,} keys, values and brackets", event)
     documents = [document for document in stack[0][0] if document]
     if len(documents) > 1:
         raise yaml.MarkedYAMLError(problem="expected one document, with no `---` inside it")
@@ -93,10 +107,15 @@ def _parse(source: bytes) -> Any:
 
 
 def _mapping(items: list[Any], start: Any) -> dict[str, Any]:
+    if len(items) > 2 * MAX_KEYS:
+        raise _problem(f"more than {MAX_KEYS:,} keys; entries of a list start with `- `", start)
     mapping: dict[str, Any] = {}
     for key, value in zip(map(str, items[::2]), items[1::2], strict=True):
         if key in mapping:
             raise _problem(f"`{key}` is given twice", start)
+        if value == "" and not key.isidentifier():  # as in {low: 0,5} or {addresses: 0-3, 8}
+            advice = "write decimals with a point, and quote text that has a comma"
+            raise _problem(f"`{key[:40]}` stands alone; {advice}", start)
         mapping[key] = value
     return {key: value for key, value in mapping.items() if value != ""}
 

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from stillwell.core.addresses import FAMILY, MAC, host_id, mac_text
-from stillwell.core.documents import Strict
+from stillwell.core.documents import Items, Strict
 from stillwell.core.spaces import SPACES, space_id
 from stillwell.core.terms import ACTIONS, APPS, PROTOCOLS, TYPES
 
@@ -89,7 +89,7 @@ Seconds = Annotated[int, Field(gt=0, lt=1 << 31)]
 
 class Host(Strict):
     address: Address
-    macs: list[Annotated[str, AfterValidator(_mac)]] = Field(default_factory=list)
+    macs: Items[Annotated[str, AfterValidator(_mac)]] = Field(default_factory=list)
 
 
 class Conversation(Strict):

@@ -8,21 +8,24 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import numpy as np
-from pydantic import ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
+from stillwell.core.arrays import read_arrays
 from stillwell.core.baseline import Baseline
 from stillwell.core.batches import Array
 from stillwell.core.decisions import Decision
 from stillwell.core.disk import draft_of, naming, replace_file, swap
 from stillwell.core.documents import Strict, first_problem, read_yaml
+from stillwell.core.entries import Seconds
 from stillwell.core.errors import StillwellError
 
 FORMAT_VERSION = 2
 READABLE_VERSIONS = (1, 2)  # the second only added kinds of parts
 MANIFEST, BASELINE, ARRAYS = "manifest.json", "baseline.yaml", "arrays.npz"
+MAX_MANIFEST_BYTES, MAX_BYTES = 1 << 20, 1 << 30  # the second for each other file, unpacked too
 
 Part = TypeVar("Part", bound=tuple[Array, ...])
 
@@ -38,13 +41,23 @@ class OperatingPoint(Strict):
     thresholds: dict[str, float]
 
 
+class _Learned(BaseModel, strict=True):
+    """What the sensor reads of a model's provenance."""
+
+    packets: int
+    first_second: int = Field(ge=-1 << 62, le=1 << 62)
+    last_second: int = Field(ge=-1 << 62, le=1 << 62)
+    sample_period_s: Seconds | None
+    date_order: Literal["dmy", "mdy", "ymd"] | None
+
+
 class _Manifest(Strict):
     format_version: int
     feature_schema: dict[str, list[str]]
     thresholds: dict[str, float]
     curve: list[OperatingPoint]
     learned: dict[str, Any]
-    checksums: dict[str, str]
+    checksums: dict[Annotated[str, Field(pattern=r"^\w+\.(npz|onnx)$")], str]
     checksum: str  # of the other fields
 
 
@@ -129,22 +142,27 @@ class Model:
 
     @classmethod
     def load(cls, folder: Path) -> "Model":
+        """To run it, use `detectors.soundness.load_model`, which checks the arrays too."""
         cls.check_exists(folder)
         manifest = _read_manifest(folder)
         for name in (*manifest.checksums, BASELINE):
             if not (folder / name).is_file():
-                raise _damaged(folder, f"{name} is missing")
-        files = {name: (folder / name).read_bytes() for name in manifest.checksums}
+                raise damaged(folder, f"{name} is missing")
+        files = {name: _read(folder, name, MAX_BYTES) for name in manifest.checksums}
         for name, content in files.items():
             if _checksum(content) != manifest.checksums[name]:
-                raise _damaged(folder, f"{name} does not match its checksum")
+                raise damaged(folder, f"{name} does not match its checksum")
+        try:
+            arrays = read_arrays(files.pop(ARRAYS), MAX_BYTES)
+        except ValueError as error:
+            raise damaged(folder, f"{ARRAYS}: {error}") from None
         return cls(
             read_yaml(folder / BASELINE, Baseline),
             manifest.feature_schema,
             manifest.thresholds,
             manifest.curve,
             manifest.learned,
-            dict(np.load(io.BytesIO(files.pop(ARRAYS)), allow_pickle=False)),
+            arrays,
             {Path(name).stem: graph for name, graph in files.items()},
         )
 
@@ -192,21 +210,28 @@ def _seal(manifest: dict[str, Any]) -> str:
     return _checksum(json.dumps(rest, sort_keys=True).encode())
 
 
-def _damaged(folder: Path, problem: str) -> StillwellError:
+def damaged(folder: Path, problem: str) -> StillwellError:
     return StillwellError(f"the model {folder} is damaged: {problem}")
+
+
+def _read(folder: Path, name: str, most_bytes: int) -> bytes:
+    if (folder / name).stat().st_size > most_bytes:
+        raise damaged(folder, f"{name} is larger than {most_bytes >> 20:,} MB")
+    return (folder / name).read_bytes()
 
 
 def _read_manifest(folder: Path) -> _Manifest:
     try:
-        content = json.loads((folder / MANIFEST).read_bytes())
+        content = json.loads(_read(folder, MANIFEST, MAX_MANIFEST_BYTES))
         if isinstance(content, dict) and content.get("format_version", 1) not in READABLE_VERSIONS:
             version = content["format_version"]
             raise StillwellError(f"the model {folder} has format {version}; upgrade Stillwell")
         manifest = _Manifest.model_validate(content)
+        _Learned.model_validate(manifest.learned)
     except ValidationError as error:
-        raise _damaged(folder, f"{MANIFEST}: {first_problem(error)}") from None
+        raise damaged(folder, f"{MANIFEST}: {first_problem(error)}") from None
     except (ValueError, RecursionError):
-        raise _damaged(folder, f"{MANIFEST} is not JSON") from None
-    if _seal(content) != manifest.checksum or ARRAYS not in manifest.checksums:
-        raise _damaged(folder, f"{MANIFEST} does not match its checksum")
+        raise damaged(folder, f"{MANIFEST} is not JSON") from None
+    if _seal(content) != manifest.checksum or not {ARRAYS, "gru.onnx"} <= {*manifest.checksums}:
+        raise damaged(folder, f"{MANIFEST} does not match its checksum")
     return manifest

@@ -10,10 +10,10 @@ from stillwell.core.model import Model
 from stillwell.core.terms import REQUEST, WRITE
 from stillwell.detectors import kinds, phrases
 from stillwell.detectors.contract import Detector, Reason, Scores
-from stillwell.detectors.runtime import load_graph
+from stillwell.detectors.runtime import check_output, load_graph
 from stillwell.detectors.subjects import of_rows
 from stillwell.features.extractor import Extractor, Features, Feed
-from stillwell.features.rows import NORMAL
+from stillwell.features.rows import COLUMNS, NORMAL
 
 # The kind of flag for each class. A flagged row that is no attack class is just odd.
 _KINDS = np.array(
@@ -60,6 +60,7 @@ class Classifier(RowDetector):
     def __init__(self, model: Model, extractor: Extractor) -> None:
         super().__init__(model, extractor)
         self._classify = load_classifier(model.graphs["classifier"])
+        check_output(self._classify(np.zeros((2, len(COLUMNS)))), 2, len(self.classes))
 
     def score(self, features: Features) -> Iterator[Scores]:
         if len(features.rows.distinct):

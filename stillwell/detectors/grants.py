@@ -111,4 +111,4 @@ def tolerance(
         entry |= {"unit": subject.unit} if subject.unit != NO_UNIT else {}
         if KINDS[subject.kind].scope.has_actor:
             entry["client"] = text(subject.actor)
-    return "tolerances", entry | {"up_to": math.ceil(100 * SCORE_MARGIN * score) / 100}
+    return "tolerances", entry | {"up_to": math.ceil(100 * SCORE_MARGIN * min(score, 1e300)) / 100}

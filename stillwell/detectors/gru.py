@@ -13,10 +13,10 @@ from stillwell.detectors.devices import Trail, contrast, score_devices
 from stillwell.detectors.dwell import Dwell
 from stillwell.detectors.readback import MAX_LAG, Readback
 from stillwell.detectors.replay import Replay
-from stillwell.detectors.runtime import load_graph
+from stillwell.detectors.runtime import check_output, load_graph
 from stillwell.detectors.strain import Strain
 from stillwell.features.extractor import Extractor, Features, run_lengths
-from stillwell.features.symbols import RARE
+from stillwell.features.symbols import N_SYMBOLS, RARE
 
 HIDDEN = 16
 
@@ -65,6 +65,9 @@ class Local(Detector):
         self._previous = np.full((1, devices), RARE, np.int64)
         self._stayed, self._visits = np.zeros(devices, np.int64), model.part(Visits).times
         self._trail = Trail(devices)
+        odds, hidden = self._run(previous=self._previous.T.repeat(2, 1), hidden=self._hidden)
+        check_output(odds, devices, 2, N_SYMBOLS)
+        check_output(hidden, *self._hidden.shape)
 
     def score(self, features: Features) -> Iterator[Scores]:
         yield self._sequence(features)

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 
 from stillwell.core.batches import Array
 from stillwell.core.errors import StillwellError, describe
-from stillwell.core.model import Model
 from stillwell.detectors import kinds
 from stillwell.detectors.crf import Global
+from stillwell.detectors.soundness import load_model
 from stillwell.features.extractor import Feed
 from stillwell.features.layout import Layout
 from stillwell.ingest.kafka.messages import Message
@@ -30,7 +30,7 @@ class Centre(Station):
     def _load(self) -> None:
         self._edits = Edits(self._watch.settings.model_folder)
         settings = self._watch.settings.model_copy(update={"detectors": (Global.name,)})
-        model = Model.load(settings.model_folder)
+        model = load_model(settings.model_folder)
         signals = model.part(Layout).names.tolist()
         if model.learned["packets"] or not all(": " in name for name in signals):
             raise StillwellError(

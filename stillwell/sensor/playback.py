@@ -8,6 +8,7 @@ import numpy as np
 from stillwell.core.errors import StillwellError
 from stillwell.core.model import Model
 from stillwell.detectors import phrases
+from stillwell.detectors.soundness import load_model
 from stillwell.ingest.inputs import Inputs
 from stillwell.sensor.pipeline import Sensor
 from stillwell.sensor.settings import Settings
@@ -30,7 +31,7 @@ class Playback:
         model: Model | None = None,
     ) -> None:
         self.folder, self._say = settings.model_folder, say
-        self.model = model or Model.load(self.folder)
+        self.model = model or load_model(self.folder)
         self.inputs = open_inputs(paths, settings, self.model.learned["date_order"])
         if self.inputs.has_packets:
             self.model.check_judges_packets(self.folder)

@@ -7,9 +7,9 @@ import numpy as np
 
 from stillwell.core.batches import Array, Delivery
 from stillwell.core.errors import StillwellError, describe
-from stillwell.core.model import Model
 from stillwell.core.state import Stateful
 from stillwell.detectors import kinds, phrases
+from stillwell.detectors.soundness import load_model
 from stillwell.sensor.edits import Edits
 from stillwell.sensor.health import Health
 from stillwell.sensor.judge import Verdicts
@@ -21,7 +21,7 @@ from stillwell.sensor.watch import Watch
 
 
 def load_sensor(folder: Path, settings: Settings) -> Sensor:
-    model = Model.load(folder)
+    model = load_model(folder)
     model.check_judges_packets(folder)
     return Sensor(model, settings)
 

@@ -41,6 +41,7 @@ def _listening(text: str) -> str:
 
 
 Listening = Annotated[str, AfterValidator(_listening)]
+_Output = Annotated[dict[str, Any], AfterValidator(choices.checked)]
 
 
 class Console(Strict):
@@ -72,10 +73,10 @@ class Settings(Strict):
     max_gap_s: int = Field(default=DEFAULT_MAX_GAP_S, ge=5, le=DAY_S)
     timezone: str = "UTC"
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
-    signals: tuple[SignalSetting, ...] = ()
+    signals: tuple[SignalSetting, ...] = Field(default=(), fail_fast=True)
     sensor: SafeName = Field(default_factory=_host_name)
     output: Path | None = None
-    outputs: tuple[Annotated[dict[str, Any], AfterValidator(choices.checked)], ...] = ()
+    outputs: tuple[_Output, ...] = Field(default=(), fail_fast=True)
     state: Path | None = None
     keep: bool = True
     evidence_mb: float = Field(default=512, ge=0)

@@ -12,13 +12,14 @@ from pydantic import Field, ValidationError
 
 from stillwell.alerts.outputs import Document
 from stillwell.core.batches import Array
-from stillwell.core.documents import Strict, first_problem
+from stillwell.core.documents import Items, Strict, first_problem
 from stillwell.detectors import phrases
 from stillwell.features.extractor import Extractor, Features
 from stillwell.ingest.formats import LAST_SECOND, DamageError
 
 MAX_READINGS = 1 << 15  # in a message of more than one window
 MAX_BYTES = 32 << 20  # of a message, once unzipped
+MAX_VALUES = 1 << 19  # lists and mappings too; they are counted before they are parsed
 _LARGEST = 1e30
 
 _Reading = Annotated[float, Field(ge=-_LARGEST, le=_LARGEST)] | None
@@ -27,7 +28,7 @@ _Text = Annotated[str, Field(min_length=1, max_length=300)]
 
 class _Content(Strict):
     start: int = Field(ge=0, lt=LAST_SECOND)
-    devices: dict[_Text, dict[_Text, list[_Reading]]]
+    devices: dict[_Text, dict[_Text, Items[_Reading]]]
 
 
 class States(NamedTuple):
@@ -76,9 +77,10 @@ def encode(record: Document) -> bytes:
 
 def decode(site: str, value: bytes | None) -> States:
     try:
-        content = _Content.model_validate_json(
-            gzip.GzipFile(fileobj=io.BytesIO(value or b"")).read(MAX_BYTES)
-        )
+        text = gzip.GzipFile(fileobj=io.BytesIO(value or b"")).read(MAX_BYTES + 1)
+        if len(text) > MAX_BYTES or sum(map(text.count, b",[{")) > MAX_VALUES:
+            raise DamageError(f"it holds more than {MAX_BYTES >> 20} MB or {MAX_VALUES:,} values")
+        content = _Content.model_validate_json(text)
     except ValidationError as error:
         raise DamageError(f"it holds no device states: {first_problem(error)[:100]}") from None
     except (OSError, EOFError, zlib.error):

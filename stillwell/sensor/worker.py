@@ -2,7 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from stillwell.core.batches import Array
 from stillwell.core.errors import StillwellError
 from stillwell.core.sparse import pack, unpack
 from stillwell.core.state import Stateful
@@ -40,6 +39,24 @@ class Station(Stateful, ABC):
 
     @abstractmethod
     def reload(self) -> None: ...
+
+
+def checkpoint_of(station: Station) -> bytes:
+    return pack(station.snapshot() | {"format": np.array(_STATE_FORMAT)})
+
+
+def restored(make_station: Callable[[], Station], checkpoint: bytes | None) -> Station:
+    """Raises DamageError. Names, shapes and types are checked, but not the tables' contents."""
+    station = make_station()
+    try:
+        state = unpack(checkpoint) if checkpoint else {}
+        if is_ours := str(state.get("format")) == _STATE_FORMAT:
+            station.restore(state)
+    except (ValueError, TypeError, LookupError, AttributeError) as error:
+        raise DamageError(f"a damaged checkpoint ({str(error)[:100]})") from None
+    if not is_ours:
+        raise DamageError("no checkpoint of this release")
+    return station
 
 
 @dataclass
@@ -140,25 +157,22 @@ class Worker(Duty):
         committed = self._consumer.committed(place, timeout_ms=self._cluster.timeout_ms) or 0
         if seat and offset >= seat.committed and committed <= seat.offset:
             return seat
-        seat = _Seat(self._make_station(), offset, offset)
         if committed and committed >= offset:
-            seat.offset = seat.committed = committed
-            self._restore(seat.station, place.partition, committed)
-        elif committed:
+            seat = _Seat(self._restored(place.partition, committed), committed, committed)
+        else:
+            seat = _Seat(self._make_station(), offset, offset)
+        if 0 < committed < offset:
             observed = f"Kafka deleted {offset - committed:,} messages before they were read"
             self._watch.trouble(kinds.DROPS, observed, "a longer retention, or a shorter stop")
         self._seats[place] = seat
         return seat
 
-    def _restore(self, station: Station, partition: int, offset: int) -> None:
-        packed = self._checkpoints.load(partition, offset)
-        state: Mapping[str, Array] = unpack(packed) if packed else {}
-        if state and state["format"] == _STATE_FORMAT:
-            station.restore(state)
-        else:
-            self._watch.say(
-                f"Partition {partition} has no checkpoint of this release; starting afresh."
-            )
+    def _restored(self, partition: int, offset: int) -> Station:
+        try:
+            return restored(self._make_station, self._checkpoints.load(partition, offset))
+        except DamageError as error:
+            self._watch.say(f"Partition {partition} has {error}; starting afresh.")
+            return self._make_station()
 
     def _take(self, place: Any, seat: _Seat, records: list[Any]) -> None:
         for record in (record for record in records if record.offset >= seat.offset):
@@ -194,7 +208,7 @@ class Worker(Duty):
 
     def _commit(self, due: dict[Any, _Seat]) -> None:
         for place, seat in due.items():
-            state = pack(seat.station.snapshot() | {"format": np.array(_STATE_FORMAT)})
+            state = checkpoint_of(seat.station)
             self._checkpoints.save(place.partition, seat.offset, state)
         if self._cluster.commit(self._consumer, {p: seat.offset for p, seat in due.items()}):
             for seat in due.values():

@@ -56,7 +56,10 @@ def fit_global(
     for event, attacked in attacks:
         cases.append(
             _labelled(
-                crf, telling_symbols(attacked), tension(attacked.views), culprits(event, attacked)
+                crf,
+                telling_symbols(attacked),
+                tension(attacked.views),
+                culprits(event, attacked.extractor),
             )
         )
     return fit_weights(crf, cases) if attacks else crf

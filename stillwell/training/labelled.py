@@ -9,7 +9,7 @@ from stillwell.core.batches import Array
 from stillwell.core.events import Event
 from stillwell.core.tables import Index
 from stillwell.detectors import phrases
-from stillwell.features.extractor import SETTLING_WINDOWS, Extractor, Features
+from stillwell.features.extractor import SETTLING_WINDOWS, Extractor
 from stillwell.features.rows import CLASSES, NORMAL
 from stillwell.features.windows import Windows
 from stillwell.training.examples import Examples, departing_rows
@@ -87,10 +87,9 @@ def merged(injected: Examples, labelled: list[Examples]) -> Examples:
     return Examples(*map(np.concatenate, zip(kept, *labelled, strict=True)))
 
 
-def culprits(event: Event, features: Features) -> Array:
+def culprits(event: Event, extractor: Extractor) -> Array:
     """Which devices an event's `device` names: by address, by group, or by one of their signals."""
-    extractor, wanted = features.extractor, event.device.casefold()
-    book, layout = extractor.known.book, extractor.layout
+    book, layout, wanted = extractor.known.book, extractor.layout, event.device.casefold()
     is_named = np.array(
         [
             wanted in (book.text(key["server"]).casefold(), phrases.device(book, key))

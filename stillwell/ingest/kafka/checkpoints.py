@@ -42,7 +42,7 @@ class Checkpoints:
         prefix, tails = b"%d %d " % (partition, offset), dict[bytes, bytes]()
         with closing(self._cluster.consumer()) as consumer:
             for record in self._backwards(consumer, partition % self._partitions):
-                if (record.key or b"").startswith(prefix):
+                if record.value and (record.key or b"").startswith(prefix):
                     is_last_chunk = len(record.value) < CHUNK_BYTES
                     state = record.value + (b"" if is_last_chunk else tails.get(record.key, b""))
                     if record.key == _key(partition, offset, state):

@@ -12,6 +12,7 @@ from stillwell.ingest.formats import LAST_SECOND, DamageError, format_of
 from stillwell.ingest.writer import by_link, pcap_header, pcap_records
 
 MESSAGE_BYTES = 1 << 18  # and one frame more: within a broker's default limit of 1 MB
+MAX_BYTES = 8 << 20  # of a message from any other producer
 TICK_HEADER, LOSS_HEADER, END_HEADER = "stillwell.tick", "stillwell.loss", "stillwell.end"
 _SMALLEST_RECORD = 16
 
@@ -47,6 +48,8 @@ def _message(value: bytes, headers: dict[str, bytes]) -> Message:
 def decode(message: Message) -> Delivery:
     """Raises DamageError, having given none of its frames."""
     value, headers = message.value or b"", dict(message.headers)
+    if len(value) > MAX_BYTES:
+        raise DamageError(f"it is larger than {MAX_BYTES >> 20} MB")
     reader, data = format_of(value[:4]), np.frombuffer(bytearray(value), np.uint8)
     if reader is None:
         raise DamageError("it is not a pcap")

@@ -11,10 +11,10 @@ from stillwell.core.export import MAX_CELLS, Export
 from stillwell.core.terms import SECOND_NS
 from stillwell.ingest.sheets.labels import LABEL_TITLES, attack_names, events_of_rows, is_label
 from stillwell.ingest.sheets.numbers import BLANKS, Numbers
-from stillwell.ingest.sheets.sheet import ROW, Sheet, plain
+from stillwell.ingest.sheets.sheet import MAX_CELL, MAX_COLUMNS, ROW, Sheet, flat, plain
 from stillwell.ingest.sheets.times import Calendar, parse_times
 
-MAX_NAME = 200
+MAX_ROWS = 1 << 24
 _TIME_TITLES = ("timestamp", "datetime", "time", "t_stamp", "date")
 _ROW_NUMBERS = ("unnamed0", "index", "id", "row", "no", "")  # as the first column
 _TAG_TITLES = ("tag name", "tag", "tag id", "tag path", "signal", "point", "variable", "name")
@@ -23,7 +23,11 @@ _LARGEST = 1e30
 
 def read_exports(sheets: Sequence[Sheet], calendar: Calendar, warnings: list[str]) -> Export:
     """Several files make one table, whether they hold other times or other columns."""
-    parts = [part for sheet in sheets if (part := _read(sheet, calendar, warnings))]
+    parts: list[Export] = []
+    for sheet in sheets:
+        sheet.check_size(MAX_ROWS, MAX_CELLS)
+        parts += filter(None, [_read(sheet, calendar, warnings)])
+        _check_size(sum(part.values.size for part in parts), "the input")
     if not parts:
         raise StillwellError(f"{sheets[0].name} has no rows")
     names = list({name.casefold(): name for part in parts for name in part.names}.values())
@@ -70,22 +74,21 @@ def _read(sheet: Sheet, calendar: Calendar, warnings: list[str]) -> Export | Non
     if not titles:
         raise StillwellError(f"{sheet.name} has no column for a signal")
     numbers, keys, values, words = Numbers(sheet.name), [], [], dict[str, tuple[int, str]]()
+    kept = {"label": label, "tag": value and tag}
     for batch in sheet.batches():
+        sheet.check_short(batch, *timing, *kept.values())
         stamps = batch[timing].select(pl.concat_str(pl.all(), separator=" ")).to_series()
-        is_row = stamps.is_not_null() | (
-            batch.select(pl.sum_horizontal(pl.all().is_not_null())).to_series() > 2
-        )
-        facts = {
-            "time": stamps,
-            "row": batch[ROW],
-            "label": batch[label or ROW],
-            "tag": batch[tag or ROW],
-        }
-        keys.append(pl.DataFrame(facts).filter(is_row))
-        found = numbers.of(batch[titles])
-        _note_words(batch, found, words)
-        values.append(found.filter(is_row).to_numpy())
-        _check_size(sum(part.size for part in values), sheet.name)
+        is_row = stamps.is_not_null().to_numpy()
+        if not is_row.all():  # a row with no time and only one cell is a remark
+            is_row = is_row | (batch.drop(ROW).select(pl.all().is_not_null()).to_numpy().sum(1) > 1)
+        # Adding "" copies a column, which would otherwise keep its whole batch in memory.
+        texts = {name: batch[title] + "" for name, title in kept.items() if title}
+        keys.append(pl.DataFrame({"time": stamps, "row": batch[ROW]} | texts).filter(is_row))
+        cells = flat(batch[titles])
+        found = numbers.of(cells)
+        for column, at in _first_words(cells, found, len(batch)):
+            words.setdefault(titles[column], (batch[ROW][at], batch[titles[column]][at][:40]))
+        values.append(found.reshape(len(titles), -1).T[is_row])
     if not sum(map(len, keys)):
         return None
     rows, table = pl.concat(keys), np.concatenate(values).clip(-_LARGEST, _LARGEST)
@@ -102,10 +105,12 @@ def _read(sheet: Sheet, calendar: Calendar, warnings: list[str]) -> Export | Non
         names, ts_ns, table = _by_tag(
             rows["tag"].fill_null("(no tag)"), ts_ns, table[:, 0], sheet.name
         )
-    if max(map(len, names)) > MAX_NAME:
+    if max(map(len, names)) > MAX_CELL:
         raise StillwellError(
-            f"{sheet.name} has a signal whose name is longer than {MAX_NAME} characters"
+            f"{sheet.name} has a signal whose name is longer than {MAX_CELL} characters"
         )
+    for name in [name for name in names if "\N{REPLACEMENT CHARACTER}" in name][:1]:
+        warnings.append(f"{sheet.name} is not UTF-8, so `{name}` is misspelt; save it as CSV UTF-8")
     is_timing = ~np.isnan(table[:, np.isnan(table).sum(axis=0).argmin()]) | (not (tag and value))
     return Export(names, ts_ns, table, _period_s(ts_ns[is_timing]), events, date_order)
 
@@ -115,6 +120,8 @@ def _by_tag(
 ) -> tuple[list[str], Array, Array]:
     """A long export, with a row for each reading, as a column for each tag."""
     names = tags.filter(~np.isnan(values)).unique(maintain_order=True).to_list()
+    if len(names) > MAX_COLUMNS:
+        raise StillwellError(f"{source} has {len(names):,} tags; the limit is {MAX_COLUMNS:,}")
     column = tags.replace_strict(names, range(len(names)), default=-1).to_numpy()
     times, row = np.unique(ts_ns // SECOND_NS * SECOND_NS, return_inverse=True)
     _check_size(len(times) * len(names), source)
@@ -139,15 +146,11 @@ def _time_columns(sheet: Sheet) -> list[str]:
     return [date, time] if date and time else [sheet.find(*_TIME_TITLES) or _titles(sheet)[0]]
 
 
-def _note_words(
-    cells: pl.DataFrame, numbers: pl.DataFrame, words: dict[str, tuple[int, str]]
-) -> None:
-    """Keep each column's first cell that is neither a number nor a way to write a blank."""
-    for title in numbers.columns:
-        if title not in words and numbers[title].null_count() > cells[title].null_count():
-            is_word = numbers[title].is_null() & ~cells[title].str.to_lowercase().is_in(BLANKS)
-            for at in is_word.fill_null(False).arg_true()[:1]:
-                words[title] = (cells[ROW][at], cells[title][at][:40])
+def _first_words(cells: pl.Series, numbers: Array, height: int) -> list[tuple[int, int]]:
+    """Each column's first cell that is neither a number nor a way to write a blank."""
+    odd = np.flatnonzero(np.isnan(numbers) & cells.is_not_null().to_numpy())
+    odd = odd[~cells.gather(odd).str.to_lowercase().is_in(BLANKS).to_numpy()]
+    return [divmod(at, height) for at in odd[np.diff(odd // height, prepend=-1) > 0].tolist()]
 
 
 def _warn_of_words(

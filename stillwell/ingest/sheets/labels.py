@@ -12,18 +12,20 @@ from stillwell.core.terms import DAY_S, SECOND_NS
 from stillwell.ingest.sheets.sheet import ROW, Sheet, plain
 from stillwell.ingest.sheets.times import Calendar, parse_times
 
+MAX_EVENTS = 100_000
 # The first that a table has gives its labels. None is ever a signal.
 LABEL_TITLES = (
     *("label", "labels", "attack type", "normal/attack", "ATT_FLAG", "attack flag", "attack"),
     *("is attack", "attack label", "anomaly", "is anomaly", "label_n", "lable_n", "lable"),
 )
+_PLAIN_TITLES = set(map(plain, LABEL_TITLES))
 # The testbed spells `nomal` in one run, and BATADAL writes -999 for an hour with no known attack.
 _NORMAL = r"^(nor?mal.*|benign|clean|ok|none|no( attack)?|false|0([.,]0*)?|-999|n/?a|nan|null|-)$"
 _UNNAMED = r"^(1([.,]0*)?|true|yes)$"
 
 
 def is_label(title: str) -> bool:
-    return plain(title) in map(plain, LABEL_TITLES)
+    return plain(title) in _PLAIN_TITLES
 
 
 def attack_names(cells: pl.Series) -> pl.Series:
@@ -49,10 +51,12 @@ def read_labels(path: Path, calendar: Calendar) -> list[Event]:
     start, end, label = (sheet.find(name, f"{name} time") for name in ("start", "end", "label"))
     if not (start and end and label):
         raise StillwellError(f"{path} needs the columns start, end and label")
+    sheet.check_size(MAX_EVENTS, 16 * MAX_EVENTS)
     batches = list(sheet.batches())
     if not batches:
         return []
     rows, device = pl.concat(batches), sheet.find("device")
+    sheet.check_short(rows, start, end, label, device)
     both = [pl.concat([rows[one], rows[other]]) for one, other in ((start, end), (ROW, ROW))]
     starts, ends = (
         parse_times(both[0], both[1], str(path), calendar, 0)[0].reshape(2, -1) / SECOND_NS

@@ -1,9 +1,9 @@
 """Numbers and states as people write them."""
 
-import math
-
+import numpy as np
 import polars as pl
 
+from stillwell.core.batches import Array
 from stillwell.core.errors import StillwellError
 
 _STATES = {
@@ -25,18 +25,16 @@ class Numbers:
     def __init__(self, source: str) -> None:
         self._source, self._mark = source, ""
 
-    def of(self, cells: pl.DataFrame) -> pl.DataFrame:
-        """Null where a cell is blank, or is not a number."""
+    def of(self, cells: pl.Series) -> Array:
+        """NaN where a cell is blank, or is not a number."""
         numbers = cells.cast(pl.Float64, strict=False)
-        numbers = numbers.select(pl.all().replace([math.inf, -math.inf], None))
-        odd = [
-            name for name in cells.columns if numbers[name].null_count() > cells[name].null_count()
-        ]
-        if any(cells[name].str.contains(r"\d,\d").any() for name in odd):
-            self._mark = self._mark or self._find_mark(pl.concat(cells.get_columns()))
-        if self._mark == ",":
-            odd = cells.columns
-        return numbers.with_columns(self._spelled_out(cells[name]) for name in odd)
+        is_odd = numbers.is_null() & cells.is_not_null()
+        if not self._mark and cells.filter(is_odd).str.contains(r"\d,\d").any():
+            self._mark = self._find_mark(cells)
+        odd = (cells.is_not_null() if self._mark == "," else is_odd).arg_true()
+        found = numbers.to_numpy(writable=True)
+        found[odd.to_numpy()] = self._spelled_out(cells.gather(odd)).to_numpy()
+        return np.where(np.isinf(found), np.nan, found)
 
     def _spelled_out(self, cells: pl.Series) -> pl.Series:
         group = "." if self._mark == "," else ","
@@ -44,7 +42,7 @@ class Numbers:
         cells = cells.str.replace_all(rf"[{group}\s'](\d{{3}})\b", "$1").str.replace(r"\s*%$", "")
         if self._mark == ",":
             cells = cells.str.replace(".", "?", literal=True).str.replace(",", ".", literal=True)
-        return cells.cast(pl.Float64, strict=False).replace([math.inf, -math.inf], None)
+        return cells.cast(pl.Float64, strict=False)
 
     def _find_mark(self, cells: pl.Series) -> str:
         """A mark that comes last in a number, where it could not be grouping thousands."""

@@ -8,20 +8,26 @@ import re
 import zlib
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import islice
 from pathlib import Path
 from typing import IO
 
+import numpy as np
 import polars as pl
 
 from stillwell.core.errors import StillwellError
 
 MAX_COLUMNS = 100_000
 MAX_LINE = 1 << 22  # characters; the header and the first row must lie within this much too
+MAX_CELL = 200  # characters of a time, a name or a label
 ROW = "\0row"  # the name of the column that numbers each batch's rows, from the top of the file
 
 _SEPARATORS = ("\t", ";", ",", "|")
-_HEAD_ROWS = 64
+_HEAD_ROWS = 512
+_MEAN_CELL = 16  # characters
 _BATCH = 1 << 23  # characters
 _TIME_LIKE = re.compile(
     r"\d{1,4}[-/. ]\w{1,9}[-/. ]+\d{2,4}([t ,].*)?"  # 31/01/2026 14:05
@@ -48,17 +54,22 @@ class Sheet:
         name = name or str(path)
         if str(path) == "-" or (path.exists() and not path.is_file()):
             raise StillwellError(f"{name} must be a plain file, not a pipe or a folder")
-        with _text(path) as file:
-            head = _read(file, MAX_LINE, name)
+        with _text(path, name) as file:
+            head = file.read(MAX_LINE)
         if not head.strip():
             raise NotASheetError(f"{name} is empty")
-        lines = head.split("\n")[: _HEAD_ROWS * 8]
-        lines = lines[: max(len(lines) - (len(head) == MAX_LINE), 1)]
+        lines = head.split("\n", _HEAD_ROWS)
+        is_cut = len(head) == MAX_LINE or len(lines) > _HEAD_ROWS
+        lines = lines[: len(lines) - is_cut]
         found = [
             (*place, separator)
             for separator in _SEPARATORS
             if (place := _find_header(lines, separator))
         ]
+        if not found and is_cut and len(lines) < _HEAD_ROWS:
+            raise NotASheetError(
+                f"{name} has no header and first row within {MAX_LINE:,} characters"
+            )
         if not found:
             raise NotASheetError(f"{name} has no header row with a column of times below it")
         header, first_row, separator = max(found, key=lambda place: len(place[0]))
@@ -73,27 +84,61 @@ class Sheet:
 
     def find(self, *titles: str) -> str | None:
         """The column with the first of these titles, whatever its case and spacing."""
-        by_title = {plain(title): title for title in self.header if title}
+        by_title = self._by_plain_title
         return next((by_title[plain(title)] for title in titles if plain(title) in by_title), None)
+
+    @cached_property
+    def _by_plain_title(self) -> dict[str, str]:
+        return {plain(title): title for title in self.header if title}
 
     def batches(self) -> Iterator[pl.DataFrame]:
         """The titled columns as text, null where blank, without the empty rows."""
         titles = [title or f"\0{number}" for number, title in enumerate([*self.header, ""])]
-        with _text(self.path) as file:
-            for _ in range(self.first_row):
-                file.readline()
-            row = self.first_row + 1
-            while text := _read(file, _BATCH, self.name):
-                # Stop at the end of a line, and not inside quotes.
-                text += _read(file, MAX_LINE, self.name, to_line_end=True)
-                for _ in range(_HEAD_ROWS * (text.count('"') % 2)):
-                    text += _read(file, MAX_LINE, self.name, to_line_end=True)
-                    if text.count('"') % 2 == 0:
-                        break
-                batch = self._parse(text, titles, row)
-                row += text.count("\n")
-                if len(batch):
-                    yield batch
+        for row, text in self._texts():
+            if len(batch := self._parse(text, titles, row)):
+                yield batch
+
+    def check_size(self, most_rows: int, most_cells: int) -> None:
+        """For a reader that holds it all. Counting is quick, and takes no memory."""
+        rows, characters = -self.first_row, 0
+        with _text(self.path, self.name) as file:
+            while text := file.read(_BATCH):
+                rows, characters = rows + text.count("\n"), characters + len(text)
+                for noun, count, most in (
+                    ("rows", rows, most_rows),
+                    ("cells", rows * len(self.header), most_cells),
+                    ("characters", characters, most_cells * _MEAN_CELL),
+                ):
+                    if count > most:
+                        raise StillwellError(
+                            f"{self.name} has more than {most:,} {noun}; split it by time"
+                        )
+
+    def check_short(self, batch: pl.DataFrame, *titles: str | None) -> None:
+        """For the columns that are kept as text."""
+        for title in filter(None, titles):
+            for row in batch[ROW].filter(batch[title].str.len_chars() > MAX_CELL)[:1]:
+                raise StillwellError(
+                    f"{self.name} row {row}: its {title} is longer than {MAX_CELL} characters"
+                )
+
+    def _texts(self) -> Iterator[tuple[int, str]]:
+        """Whole rows, and the number of the first. A short line still takes a whole row's room."""
+        lines, room, width, first = list[str](), _BATCH, len(self.header), self.first_row + 1
+        is_quoted = False
+        with _text(self.path, self.name) as file:
+            for line in islice(iter(partial(file.readline, MAX_LINE), ""), self.first_row, None):
+                if len(line) == MAX_LINE:
+                    raise StillwellError(
+                        f"{self.name} has a line of {MAX_LINE:,} characters or more"
+                    )
+                lines.append(line)
+                room -= max(len(line), width)
+                is_quoted ^= line.count('"') % 2 == 1
+                if room <= 0 and (not is_quoted or room < -MAX_LINE):
+                    yield first, "".join(lines)
+                    lines, room, first, is_quoted = [], _BATCH, first + len(lines), False
+        yield first, "".join(lines)
 
     def _parse(self, text: str, titles: list[str], row: int) -> pl.DataFrame:
         blank_header = self.separator * (len(titles) - 1) + "\n"
@@ -109,19 +154,28 @@ class Sheet:
             raise StillwellError(
                 f"{self.name} has a stray quotation mark from row {row} on"
             ) from None
-        batch = batch.select(pl.all().str.strip_chars().replace("", None)).with_row_index(ROW, row)
-        for extra in batch.filter(pl.nth(-1).is_not_null())[ROW][:1]:
-            raise StillwellError(f"{self.name} row {extra} has more cells than the header")
-        batch = batch[[ROW, *filter(None, self.header)]]
-        # Exports joined end to end repeat their header.
-        titles = batch.columns[1:]
-        is_header = batch[titles[0]].is_in(titles).fill_null(False)
-        for row, *cells in batch.filter(is_header).iter_rows():
-            if cells != titles:
-                raise StillwellError(f"{self.name} row {row} is a header with other columns")
-        return batch.filter(
-            ~is_header & pl.any_horizontal(pl.nth(range(1, batch.width)).is_not_null())
+        cells, height = flat(batch).str.strip_chars().replace("", None), len(batch)
+        is_filled = cells.is_not_null().to_numpy().reshape(len(titles), height)
+        for at in np.flatnonzero(is_filled[-1])[:1]:
+            raise StillwellError(f"{self.name} row {row + at} has more cells than the header")
+        places = {title: at for at, title in enumerate(self.header) if title}
+        batch = pl.DataFrame(
+            {ROW: np.arange(row, row + height)}
+            | {title: cells.slice(at * height, height) for title, at in places.items()}
         )
+        # Exports joined end to end repeat their header.
+        titles = list(places)
+        is_header = batch[titles[0]].is_in(titles).fill_null(False).to_numpy()
+        for at in np.flatnonzero(is_header).tolist():
+            if list(batch.row(at)[1:]) != titles:
+                raise StillwellError(f"{self.name} row {row + at} is a header with other columns")
+        is_kept = ~is_header & is_filled[list(places.values())].any(axis=0)
+        return batch if is_kept.all() else batch.filter(is_kept)
+
+
+def flat(batch: pl.DataFrame) -> pl.Series:
+    """Column after column. Polars takes as long over an operation as over a thousand cells."""
+    return pl.concat(batch.get_columns(), rechunk=True)
 
 
 def plain(title: str) -> str:
@@ -132,21 +186,15 @@ def plain(title: str) -> str:
     return re.sub(r"[\W_]+", "", title.casefold())
 
 
-def _text(path: Path) -> IO[str]:
+@contextmanager
+def _text(path: Path, name: str) -> Iterator[IO[str]]:
     with path.open("rb") as file:
         is_zipped = file.read(2) == b"\x1f\x8b"
-    raw = io.BufferedReader(gzip.GzipFile(path) if is_zipped else io.FileIO(path))
-    return io.TextIOWrapper(raw, json.detect_encoding(raw.peek(4)[:4]), errors="replace")
-
-
-def _read(file: IO[str], most: int, name: str, to_line_end: bool = False) -> str:
     try:
-        text = file.readline(most) if to_line_end else file.read(most)
+        with io.BufferedReader(gzip.GzipFile(path) if is_zipped else io.FileIO(path)) as raw:
+            yield io.TextIOWrapper(raw, json.detect_encoding(raw.peek(4)[:4]), errors="replace")
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise StillwellError(f"{name} is damaged: {error}") from None
-    if to_line_end and len(text) == most:
-        raise StillwellError(f"{name} has a line longer than {most:,} characters")
-    return text
 
 
 def _find_header(lines: list[str], separator: str) -> tuple[list[str], int] | None:

@@ -4,6 +4,7 @@ It gives no register addresses, so its values are not used. The physical table h
 """
 
 from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 import polars as pl
@@ -51,6 +52,7 @@ FUNCTIONS = {
     **{"write single coil": 5, "write single register": 6},
     **{"write multiple coils": 15, "write multiple registers": 16},
 }
+MAX_REVERSED_ROWS = 1 << 20  # all that a spreadsheet can sort
 MIN_FRAME_BYTES = 60  # a shorter frame is padded, so its size says nothing of its payload
 
 
@@ -70,7 +72,7 @@ class NetworkSheet:
         self.events: list[Event] | None = [] if self._label else None
 
     def read(self) -> Iterator[Frames]:
-        for batch in self._sheet.batches():
+        for batch in self._oldest_first():
             cells = pl.DataFrame({name: batch[title] for name, title in self._titles.items()})
             cells = cells.select(pl.all().str.to_lowercase().replace(list(BLANKS), None))
             records = np.zeros(len(cells), FRAME)
@@ -83,6 +85,20 @@ class NetworkSheet:
             if self._label:
                 self._note(events_of_rows(records["ts_ns"], attack_names(batch[self._label])))
             yield Frames(self._packets(cells, batch[ROW]).view(np.uint8), records)
+
+    def _oldest_first(self) -> Iterator[pl.DataFrame]:
+        """Only a file that is sorted newest first is held whole."""
+        sheet, batches = self._sheet, self._sheet.batches()
+        if (first := next(batches, None)) is None:
+            return iter(())
+        ts_ns = parse_times(first[self._titles["time"]], first[ROW], sheet.name, self._calendar)[0]
+        if np.sign(np.diff(ts_ns)).sum() >= 0:
+            return chain([first], batches)
+        try:
+            sheet.check_size(MAX_REVERSED_ROWS, MAX_REVERSED_ROWS * 32)
+        except StillwellError as error:
+            raise StillwellError(f"{error}, or sort it oldest first") from None
+        return (batch.reverse() for batch in reversed([first, *batches]))
 
     def _note(self, events: list[Event]) -> None:
         """Rows of one event may have normal ones between them."""
@@ -100,8 +116,8 @@ class NetworkSheet:
             mac = self._hosts(cells[f"mac_{letter}"], rows) & ~FAMILY
             host = self._hosts(cells[f"ip_{letter}"], rows)
             packets[f"{side}_mac"], packets[side] = mac, np.where(host, host, MAC | mac)
-            packets[f"{side}_port"] = _whole(cells[f"{letter}port"])
-        digits = cells["flags"].str.replace(r"\.0$", "")
+            packets[f"{side}_port"] = self._whole(cells[f"{letter}port"], rows)
+        digits = _digits(cells["flags"])
         flags = digits.str.to_integer(base=2, strict=False).fill_null(0).to_numpy()
         has_ports = packets["src_port"] | packets["dst_port"] > 0
         named = cells["proto"].replace_strict(_PROTOCOLS, default=0).fill_null(0).to_numpy()
@@ -114,7 +130,7 @@ class NetworkSheet:
             [_ECHO, np.where(is_asking, ARP_REQUEST, ARP_REPLY)],
             flags,
         )
-        size = _whole(cells["size"])
+        size = self._whole(cells["size"], rows)
         headers = np.select(
             [protocol == one for one in HEADER_BYTES], [*HEADER_BYTES.values()], size
         )
@@ -129,6 +145,14 @@ class NetworkSheet:
         )
         packets["action"] = is_modbus * np.select([code == 0, code <= 4], [OTHER, READ], WRITE)
         return packets
+
+    def _whole(self, cells: pl.Series, rows: pl.Series) -> Array:
+        numbers = _digits(cells).cast(pl.Int64, strict=False)
+        for at in (numbers.is_null() & cells.is_not_null()).arg_true()[:1]:
+            raise StillwellError(
+                f"{self._sheet.name} row {rows[at]}: `{cells[at][:40]}` is not a whole number"
+            )
+        return numbers.fill_null(0).clip(0, 0xFFFF).to_numpy()
 
     def _hosts(self, cells: pl.Series, rows: pl.Series) -> Array:
         ids = {}
@@ -145,12 +169,6 @@ class NetworkSheet:
         return cells.replace_strict(ids, default=0, return_dtype=pl.Int64).fill_null(0).to_numpy()
 
 
-def _whole(cells: pl.Series) -> Array:
-    return (
-        cells.cast(pl.Float64, strict=False)
-        .fill_null(0)
-        .fill_nan(0)
-        .clip(0, 0xFFFF)
-        .to_numpy()
-        .astype(np.int64)
-    )
+def _digits(cells: pl.Series) -> pl.Series:
+    """These numbers are whole, so a mark before three digits can only be grouping them."""
+    return cells.str.replace_all(r"[.,\s'](\d{3})\b", "$1").str.replace(r"[.,]0+$", "")

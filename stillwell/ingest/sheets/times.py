@@ -143,11 +143,12 @@ def _moments(parts: pl.DataFrame, order: str, timezone: str) -> Array:
     fraction = number(pl.col("fraction").str.pad_end(9, "0").str.head(9)).fill_null(0)
     # When clocks go back an hour comes twice, and only the order of the rows tells which is which.
     wall_ns = wall_s * SECOND_NS + fraction
-    turn = (
-        pl.when(wall_ns <= wall_ns.cum_max().shift())
-        .then(pl.lit("latest"))
-        .otherwise(pl.lit("earliest"))
+    is_later = (
+        pl.when(wall_ns.diff().sign().sum() < 0)  # newest first
+        .then((wall_ns < wall_ns.cum_min().shift()).fill_null(True))
+        .otherwise(wall_ns <= wall_ns.cum_max().shift())
     )
+    turn = pl.when(is_later).then(pl.lit("latest")).otherwise(pl.lit("earliest"))
     local = wall_ns.cast(pl.Datetime("ns")).dt.replace_time_zone(
         timezone, ambiguous=turn, non_existent="null"
     )
