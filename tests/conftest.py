@@ -8,11 +8,12 @@ import hypothesis
 import pytest
 import rig
 from filelock import FileLock
-from support import PACKETS_PER_S, export_text, save, waterworks
+from support import PACKETS_PER_S, export_text, plant, save, waterworks
 
 from stillwell.cli.main import run
 from stillwell.core.model import Model
 from stillwell.lab.plant import Plant
+from stillwell.lab.testbed import network_rows
 
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("quick")
@@ -25,14 +26,14 @@ def made_once(tmp_path_factory, name, make):
     with FileLock(f"{folder}.lock"):
         if not (folder / "model").exists():
             folder.mkdir(exist_ok=True)
-            assert run(["learn", str(make(folder)), "-o", str(folder / "model")]) == 0
+            assert run(["learn", *map(str, make(folder)), "-o", str(folder / "model")]) == 0
     return folder / "model"
 
 
 @pytest.fixture(scope="session")
 def model_folder(tmp_path_factory):
     def make(folder):
-        return save(folder / "clean.pcap", Plant(1, PACKETS_PER_S).run(1200))
+        return [save(folder / "clean.pcap", Plant(1, PACKETS_PER_S).run(1200))]
 
     return made_once(tmp_path_factory, "plant", make)
 
@@ -68,6 +69,18 @@ def table_model(tmp_path_factory):
 
     def make(folder):
         (folder / "clean.csv").write_text(export_text(waterworks(4 * 1440, seed=1)))
-        return folder / "clean.csv"
+        return [folder / "clean.csv"]
 
     return made_once(tmp_path_factory, "table", make)
+
+
+@pytest.fixture(scope="session")
+def joint_model(tmp_path_factory):
+    """Learned from the testbed's network CSV, and a physical table."""
+
+    def make(folder):
+        network_rows([plant(400, seed=1)], []).write_csv(folder / "normal.csv")
+        (folder / "phy_norm.csv").write_text(export_text(waterworks(400, 1), period_s=1))
+        return [folder / "normal.csv", folder / "phy_norm.csv"]
+
+    return made_once(tmp_path_factory, "testbed", make)

@@ -14,6 +14,7 @@ from stillwell.lab import story
 from stillwell.lab.attacks import inject, one_write
 from stillwell.sensor.settings import Settings
 from stillwell.surrogates.marginals import Marginals
+from stillwell.training.classifier import fit_classifier
 
 WRITE = "Write from a host that never wrote"
 
@@ -194,7 +195,12 @@ def test_a_mistake_in_the_baseline_is_named(cli):
     assert "hosts: entry 2: address" in refusal(cli, "detect attack.pcap -m model")
 
 
-def test_the_same_seed_gives_the_same_model_and_the_old_one_is_kept(cli, clean_pcap, model_folder):
+def test_the_same_seed_gives_the_same_model_and_the_old_one_is_kept(
+    cli, clean_pcap, model_folder, monkeypatch
+):
+    """This time the library's own predictions are withheld: thresholds come from the export."""
+    fit = "stillwell.training.row_models.fit_classifier"
+    monkeypatch.setattr(fit, lambda *given: fit_classifier(*given)._replace(predict=None))
     Path("model/notes.txt").write_text("mine")
     assert "judged by the other three" in cli(f"learn {clean_pcap} -o model").err
     assert Path("model.previous/notes.txt").read_text() == "mine"

@@ -5,6 +5,7 @@ import csv
 import html
 import io
 import json
+import os
 import re
 import shutil
 import sqlite3
@@ -123,6 +124,11 @@ def test_a_replay_fails_at_its_end_if_it_cannot_write_evidence(cli, monkeypatch)
     monkeypatch.setattr(store, "evidence_path", lambda *_: Path("gone/evidence.pcap"))
     out, err = cli("detect attack.pcap", status=2)
     assert (out.count("\n"), "evidence were kept: gone/evidence.pcap" in err) == (2, True)
+
+
+def test_a_report_is_written_though_the_store_is_broken(cli):
+    REPLAYS.mkdir(parents=True)
+    (REPLAYS / "incidents.db").write_bytes(b"rubbish" * 999)
     assert "were kept" in cli("report attack.pcap -o report.html", status=2).err
     assert Path("report.html").exists()
 
@@ -139,7 +145,7 @@ def test_a_store_that_cannot_be_used_costs_only_itself(cli):
 
 
 def test_a_read_only_place_for_the_store_is_only_a_warning(cli, monkeypatch):
-    monkeypatch.setattr("os.access", lambda *_: False)
+    monkeypatch.setattr("os.access", lambda _, right: right != os.W_OK)
     assert "not keeping incidents" in cli("detect attack.pcap").err
     assert not REPLAYS.exists()
 

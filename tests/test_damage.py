@@ -9,7 +9,8 @@ import pytest
 from stillwell.cli.main import run
 from stillwell.core.errors import StillwellError
 from stillwell.core.model import Model
-from stillwell.detectors.soundness import load_model
+from stillwell.detectors.replay import Noisy
+from stillwell.detectors.soundness import check_arrays, load_model
 from stillwell.sensor.pipeline import Sensor
 
 
@@ -50,6 +51,12 @@ def test_an_index_that_a_kernel_would_follow_is_refused_at_load(
     model.save(tmp_path / "model")
     assert run(["detect", "unread.pcap", "-m", str(tmp_path / "model")]) == 2
     assert f"is damaged: arrays.npz: {name}" in capsys.readouterr().err
+
+
+def test_a_model_with_no_noisy_signal_is_sound(model):
+    """`learn` then gives it empty arrays of integers."""
+    model.put(Noisy(*np.zeros((3, 0), int)))
+    check_arrays(model)
 
 
 def test_a_graph_of_another_plant_is_refused(model, table_model):

@@ -8,7 +8,20 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import START_S, T0, alerts, decode, plant, save, scene, signatures, told
+from scapy.layers.l2 import Ether
+from support import (
+    START_S,
+    T0,
+    alerts,
+    decode,
+    export_text,
+    plant,
+    save,
+    scene,
+    signatures,
+    told,
+    waterworks,
+)
 
 from stillwell.alerts.deciding import Decider
 from stillwell.cli.main import run
@@ -92,6 +105,11 @@ def without(frames, node, after_s):
         frames.records["ts_ns"] > T0 + after_s * SECOND_NS
     )
     return frames.take(~is_gone)
+
+
+def from_now(frames):
+    frames.records["ts_ns"] += (int(datetime.now(UTC).timestamp()) + 60 - START_S) * SECOND_NS
+    return frames
 
 
 def forged(amount, point="Tank_7"):
@@ -225,14 +243,12 @@ def test_a_replay_does_not_overwrite_the_log_of_a_sensor(cli):
 
 
 def test_a_muted_device_is_quiet_but_its_commands_to_others_are_not(cli):
-    now_s = int(datetime.now(UTC).timestamp())
     injected = [write(20, plc=1), write(40, attacker=PLCS[1], plc=0)]
     frames = without(with_attacks(*injected), PLCS[1], 50)
     before = signatures(detect(cli, frames))
     cli("mute --device 192.0.2.101 --for 1h")
     assert signatures(detect(cli, frames)) == before  # that capture is from before the mute
-    frames.records["ts_ns"] += (now_s + 60 - START_S) * SECOND_NS
-    (alert,) = detect(cli, frames)
+    (alert,) = detect(cli, from_now(frames))
     assert (alert["src_ip"], alert["dest_ip"]) == ("192.0.2.101", "192.0.2.18")
 
 
@@ -294,6 +310,84 @@ def test_a_decision_reaches_a_running_sensor(cli, monkeypatch):
         cli(command)
         post.drain()
         post.drain()
+
+
+def test_undo_raises_an_ongoing_incident_anew(cli, monkeypatch):
+    """The writes never pause, and the `accept` stands for less than an incident's quiet time."""
+    monkeypatch.setattr(edits, "SETTLE_S", 0)
+    frames = with_attacks(*(write(at_s) for at_s in range(5, 60, 5)))
+    watch = Watch(Settings(), [], None, print)
+    post, incident = Post("north", Path("model"), watch), told(detect(cli, frames)[0], "incident")
+    for third, command in enumerate((f"accept {incident}", "undo", "decisions")):
+        post.take(Delivery([frames.take((frames.records["ts_ns"] - T0) // 18e9 == third)]))
+        post.drain()
+        assert watch.alerts.total() == (1, 1, 2)[third]
+        cli(command)
+        post.drain()
+        post.drain()
+
+
+def test_a_device_is_muted_by_its_mac(cli):
+    frames = from_now(with_attacks(write(20, plc=1), write(40, plc=0)))
+    mac = wire.big(PLCS[1].mac, 6).tobytes().hex("-").upper()
+    assert "device: 192.0.2.101" in cli(f"mute --device {mac} --for 1h").out
+    assert [alert["dest_ip"] for alert in detect(cli, frames)] == ["192.0.2.18"]
+    shared = BASELINE.read_text().replace("02:00:00:00:00:20", mac)
+    BASELINE.write_text(shared)
+    assert "serves several hosts" in cli(f"mute --device {mac} --for 1h", status=2).err
+
+
+def test_an_incident_with_no_ip_address_is_muted_only_where_told(cli):
+    frame = Ether(src="02:00:00:00:06:66", dst="02:00:00:00:06:67", type=0x88B5) / bytes(50)
+    frames = Frames.merge([plant(40), Frames.of([(T0 + 20 * SECOND_NS, bytes(frame))])])
+    (incident,) = {told(alert, "incident") for alert in detect(cli, frames)}
+    before = BASELINE.read_text()
+    assert "has no IP address" in cli(f"mute {incident} --for 1h", status=2).err
+    assert BASELINE.read_text() == before
+    cli(f"mute {incident} --for 1h --everywhere")
+    assert "New host" not in signatures(detect(cli, frames))
+
+
+def test_a_muted_group_does_not_swallow_the_flags_of_another(cli, table_model):
+    """One forged column sets off the experts of two groups, which makes one incident."""
+    model = Model.load(table_model)
+    layout = model.part(Layout)
+    layout.traits["owner"][layout.names == "Pressure"] = layout.groups.tolist().index("Spare")
+    model.save(Path("model"))
+    columns = waterworks(100, seed=2)
+    columns["Level"][50:60] += 0.3
+    Path("in.csv").write_text(export_text(columns, int(datetime.now(UTC).timestamp()) + 60))
+
+    def devices():
+        found = map(json.loads, cli("detect in.csv --detectors global").out.splitlines())
+        return {told(alert, "device") for alert in found}
+
+    (first,) = devices()
+    cli("mute --for 1d --device", first)
+    assert devices() == {"Pump group", "Spare"} - {first}
+
+
+def test_sensor_chooses_among_several_models(cli):
+    Path("model").rename("north")
+    for name in ("north", "south"):
+        shutil.copytree("north", f"model/{name}")
+
+    def log(sensor):
+        found = json.loads(cli(f"decisions --json --sensor {sensor}").out)
+        return [(one["action"], one["in_force"]) for one in found]
+
+    for sensor in ("north", "south"):
+        cli(f"pair 192.0.2.20 192.0.2.21 --sensor {sensor}")
+    cli("undo --sensor south")
+    assert (log("north"), log("south")) == ([("pair", True)], [("pair", False), ("undo", False)])
+    for command in (
+        "undo",
+        "decisions",
+        "mute --device 192.0.2.18 --for 1h",
+        "pair 192.0.2.20 192.0.2.22",
+    ):
+        assert "name one with --sensor" in cli(command, status=2).err
+        assert "west does not exist" in cli(f"{command} --sensor west", status=2).err
 
 
 def test_a_replaced_device_is_learned_again_and_the_others_are_untouched(cli):

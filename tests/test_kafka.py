@@ -18,6 +18,7 @@ from support import T0, alerts, plant, save, scene, signatures, split, told
 from stillwell.cli.main import run
 from stillwell.core.batches import Delivery
 from stillwell.core.model import Model
+from stillwell.ingest.kafka.checkpoints import Checkpoints
 from stillwell.ingest.kafka.cluster import Cluster
 from stillwell.ingest.kafka.publisher import Publisher
 from stillwell.ingest.kafka.settings import Kafka
@@ -61,12 +62,16 @@ class Site:
             "watch", "-m", self.model, "-o", output, "-c", config, *self.where, *options
         )
 
+    def is_all_committed(self):
+        with closing(KafkaConsumer(bootstrap_servers=self.brokers)) as reader:
+            return self.committed() == sum(reader.end_offsets(self.places(reader)).values())
+
+    def places(self, reader):
+        return [TopicPartition(self.topic, n) for n in reader.partitions_for_topic(self.topic)]
+
     def committed(self):
         with closing(KafkaConsumer(bootstrap_servers=self.brokers, group_id="stillwell")) as reader:
-            places = [
-                TopicPartition(self.topic, n) for n in reader.partitions_for_topic(self.topic)
-            ]
-            return sum(reader.committed(place) or 0 for place in places)
+            return sum(reader.committed(place) or 0 for place in self.places(reader))
 
 
 @pytest.fixture
@@ -162,6 +167,25 @@ def test_kill_9_loses_no_alert_and_repeats_keep_their_ids(site, attacked, expect
     assert "afresh" not in watch.said
 
 
+def test_a_damaged_checkpoint_costs_only_a_fresh_start(site, attacked):
+    before, after = cut(attacked, 200)
+    cluster = Cluster(Kafka(brokers=site.brokers, partitions=2))
+    with site.publisher("north") as publisher:
+        send(publisher, [before])
+        with closing(cluster.consumer(group_id="stillwell")) as reader:
+            ends = reader.end_offsets(site.places(reader))
+            with closing(Checkpoints(cluster, site.topic, len(ends))) as checkpoints:
+                for place, offset in ends.items():
+                    checkpoints.save(place.partition, offset, b"no snapshot")
+            reader.assign(list(ends))
+            assert cluster.commit(reader, ends)
+        send(publisher, [after], is_end=True)
+    with site.watch("eve") as watch:
+        watch.until(lambda: "coil 299 " in str(alerts_in("eve")))
+    assert "has a damaged checkpoint" in watch.said
+    assert "coil 150 " not in str(alerts_in("eve"))
+
+
 def test_a_sensor_that_died_is_missed_by_the_next_worker_too(site, attacked):
     with site.publisher("north") as publisher:
         send(publisher, cut(attacked, 10)[:1])
@@ -197,14 +221,18 @@ def test_a_rebalance_and_an_eviction_lose_nothing(site, attacked, expected):
         with site.watch("second") as second:
             second.until("Reading partitions")
             send_all(1)
-            second.until(lambda: alerts_in("second"))
+            second.until(site.is_all_committed)
+            for output in ("first", "second"):  # each has one of the two sensors, and only that
+                assert sum("coil 150 " in told(r, "observed") for r in alerts_in(output)) == 1
             first.process.send_signal(signal.SIGSTOP)
             send_all(2, is_end=True)
             second.until(lambda: all(found(n, "first", "second") == same(expected) for n in names))
+            second.until(site.is_all_committed)
             first.process.send_signal(signal.SIGCONT)
             second.stop()
         site.publish(attacked, "--sensor", "west")
         first.until(lambda: found("west", "first") == same(expected))
+        first.until(site.is_all_committed)
         first.stop()
     assert all(found(name, "first", "second") == same(expected) for name in names)
 

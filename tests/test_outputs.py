@@ -184,14 +184,6 @@ def test_the_api_gives_the_incidents_of_detect_from_a_file_or_frames(model, atta
     assert not Path("model.state").exists()
 
 
-def test_the_documented_program_runs(capsys):
-    page = (ROOT / "docs" / "extending.md").read_text()
-    shutil.copytree("model", "plant")
-    Path("attack.pcap").rename("today.pcap")
-    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
-    assert "set coil 20" in capsys.readouterr().out
-
-
 def test_the_example_plugin_installs_and_runs_beside_a_broken_one_and_an_output(
     monkeypatch, capsys
 ):

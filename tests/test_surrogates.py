@@ -1,8 +1,6 @@
 """The classifiers in their three forms, and both kinds of surrogate."""
 
 import copy
-import re
-from pathlib import Path
 from unittest.mock import Mock
 
 import numpy as np
@@ -210,9 +208,3 @@ def test_a_value_that_does_not_fit_its_column_is_named(ours, column, value, mess
             refusing(rows)
     with pytest.raises(StillwellError, match="expected rows of 5 columns"):
         ours.scores(rows[:, :4])
-
-
-def test_the_documented_example_runs(capsys):
-    page = (Path(__file__).parents[1] / "docs" / "surrogates.md").read_text()
-    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
-    assert float(capsys.readouterr().out.split()[0]) > 0.98

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -102,10 +103,8 @@ def test_the_testbeds_own_rows_are_read(cli):
     assert (report["packets"], report["modbus"]["requests"], len(report["devices"])) == (27, 12, 4)
 
 
-def test_packets_and_their_physical_table_are_judged_together_or_apart(cli):
-    network_csv("clean.csv", plant(400, seed=1))
-    Path("physical.csv").write_text(export_text(waterworks(400, 1), period_s=1))
-    cli("learn clean.csv physical.csv -o model")
+def test_packets_and_their_physical_table_are_judged_together_or_apart(cli, joint_model):
+    shutil.copytree(joint_model, "model")
     network_csv(
         "net.csv",
         next(attacks.inject([plant(200, seed=1)], [attacks.port_scan(scene(30))])),

@@ -9,13 +9,15 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from rig import wait_for
-from support import T0, alerts, decode, plant, scene, signatures, split
+from support import T0, alerts, decode, export_text, plant, scene, signatures, split, waterworks
 
 from stillwell.alerts import outputs
 from stillwell.alerts.outputs import Outlet, Output
 from stillwell.core.batches import Delivery, Frames, Loss
+from stillwell.core.model import Model
 from stillwell.core.sparse import pack, unpack
 from stillwell.core.terms import SECOND_NS, TICK
+from stillwell.ingest.inputs import Inputs
 from stillwell.ingest.kafka import messages
 from stillwell.ingest.pacing import paced, steadied
 from stillwell.lab import attacks, wire
@@ -86,6 +88,17 @@ def test_hours_of_attack_stay_flagged_and_then_the_baseline_is_called_stale(mode
     assert (found.count("New conversation"), found.count("Baseline gone stale")) == (1, 1)
 
 
+def test_the_models_never_get_used_to_a_forgery(table_model, tmp_path):
+    """The pressure reads a little high, within its range, from the second hour of three days."""
+    columns = waterworks(3 * 1440, seed=2)
+    columns["Pressure"][60:] += 0.3
+    (tmp_path / "table").write_text(export_text(columns))
+    sensor = Sensor(Model.load(table_model), None, Inputs([tmp_path / "table"]).export, False)
+    votes = np.concatenate([verdicts.votes["global"] for verdicts in sensor.run([])])
+    assert not votes[:60].any()
+    assert votes[-60:].all()
+
+
 def test_a_flood_of_strangers_takes_no_more_memory_and_hides_no_write(model_folder, memory):
     watch = Watch(Settings(), [memory], None, print)
     post, random, peaks = Post("north", model_folder, watch), np.random.default_rng(0), []
@@ -119,6 +132,14 @@ def test_the_models_leave_the_processor_alone_between_windows(model):
     before = time.process_time()
     time.sleep(1)
     assert time.process_time() - before < 0.2
+
+
+def test_onnx_runtime_starts_no_thread_that_could_spin(model):
+    Sensor(model)
+    before = set(os.listdir("/proc/self/task"))
+    sensor = Sensor(model)
+    list(sensor.run([plant(5)]))
+    assert set(os.listdir("/proc/self/task")) <= before
 
 
 def test_a_packed_snapshot_is_small_and_whole(model):

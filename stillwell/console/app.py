@@ -16,7 +16,7 @@ from stillwell.alerts.deciding import Case, Decider
 from stillwell.alerts.outputs import Document
 from stillwell.console.guard import Guard
 from stillwell.console.views import TEMPLATES, overview
-from stillwell.core.decisions import Decision, in_force, standing
+from stillwell.core.decisions import Decision, in_force, with_fates
 from stillwell.core.errors import StillwellError, describe
 from stillwell.core.events import iso_time
 from stillwell.core.model import BASELINE, MANIFEST, folder_for, read_decisions
@@ -142,8 +142,7 @@ class Pages:
 
     def decisions(self) -> str:
         logs = {name: read_decisions(folder / BASELINE) for name, folder in self._folders().items()}
-        numbers = {name: [one.number for one in standing(log)] for name, log in logs.items()}
-        return self._page("decisions", logs=logs, in_force=numbers, now=datetime.now(UTC))
+        return self._page("decisions", logs={name: with_fates(log) for name, log in logs.items()})
 
     def undo(self) -> AnyResponse:
         folder = self._folders().get(request.form.get("model", "")) or abort(404, "No such model.")

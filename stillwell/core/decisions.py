@@ -74,3 +74,10 @@ def in_force(decisions: Sequence[Decision]) -> list[Decision]:
     """Those that stand, less the mutes that have ended."""
     now = datetime.now(UTC)
     return [one for one in standing(decisions) if not one.mute or one.mute.until > now]
+
+
+def with_fates(decisions: Sequence[Decision]) -> list[tuple[Decision, str]]:
+    """Each is "in force", "expired" or "undone"; an undo is none of those."""
+    fates = {one.number: "expired" for one in standing(decisions)}
+    fates |= {one.number: "in force" for one in in_force(decisions)}
+    return [(one, fates.get(one.number, "undone" * (one.action != "undo"))) for one in decisions]

@@ -169,6 +169,8 @@ class Model:
 
 def folder_for(sensor: str, folder: Path) -> Path:
     """`folder` is one model for all, or holds one for each sensor."""
+    if not sensor and not (folder / MANIFEST).exists() and any(folder.glob(f"*/{MANIFEST}")):
+        raise StillwellError(f"{folder} has a model for each sensor; name one with --sensor")
     return folder if (folder / MANIFEST).exists() else folder / Path(sensor).name
 
 

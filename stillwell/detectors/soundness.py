@@ -28,6 +28,7 @@ from stillwell.surrogates.marginals import Marginals
 
 _TINY, _HUGE = 5e-324, 1e300
 _NUMBER, _POSITIVE = (-_HUGE, _HUGE), (_TINY, _HUGE)
+_ANY_NUMBER = (np.float32, np.float64, np.int64)  # NumPy makes integers of a list of zeros
 _MOST_COMPONENTS = 1 << 16  # of all classes together
 _CATEGORIES = np.array(list(COLUMNS.values()))
 
@@ -75,7 +76,7 @@ class _Check:
         if kind is str:
             is_right = array.dtype.kind == "U" and array.dtype.isnative
         else:
-            is_right = array.dtype in ((np.float32, np.float64) if kind is float else (kind,))
+            is_right = array.dtype in (_ANY_NUMBER if kind is float else (kind,))
         if not is_right or not array.flags.c_contiguous:
             raise ValueError(f"{name} is of another type")
         if array.ndim != len(shape) or any(

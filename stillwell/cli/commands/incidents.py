@@ -102,8 +102,9 @@ def mute(
         raise StillwellError("name an incident, or a --device; --everywhere is for an incident")
     settings = Settings.load(config, model=model)
     end, case = end_of_mute(until, length, settings.timezone), None
-    folder = folder_for(sensor or "", settings.model_folder)
-    if incident:
+    if not incident:
+        folder = folder_for(sensor or "", settings.model_folder)
+    else:
         case, folder, *_ = find_case(incident, alerts, settings, sensor)
         if not (case.is_placed or device or everywhere):
             raise StillwellError(
