@@ -2,6 +2,7 @@
 
 import gc
 import io
+import logging
 import os
 import sys
 from contextlib import suppress
@@ -55,7 +56,19 @@ def run(arguments: list[str]) -> int:
     return 2
 
 
+class _Say(logging.Handler):
+    """It looks standard error up each time, since a progress bar takes that over."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(record.getMessage(), file=sys.stderr)
+
+
 def main() -> None:
+    log = logging.getLogger("stillwell")
+    log.setLevel(logging.INFO)
+    log.addHandler(_Say())
+    # The thread that decodes needs the interpreter often, and only for a moment.
+    sys.setswitchinterval(0.0005)
     # Imports make many objects and no garbage, and nothing needs collecting at the end.
     gc.set_threshold(100_000)
     if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a signal's letters
