@@ -214,3 +214,4 @@ def test_the_demo_reports_each_attack_once(cli):
     times = [record["timestamp"][11:19] for record in records if record["alert"]["severity"] <= 2]
     assert times == [story.clock_time(event) for event in story.EVENTS]
     assert WRITE in out
+    assert WRITE in Path("demo/report.html").read_text()

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from stillwell.cli.detect import run_detect
 from stillwell.cli.learn import check_can_learn, run_learn
-from stillwell.cli.report import run_report
+from stillwell.cli.report import scratch_store, write_report
 from stillwell.cli.terminal import console, say, table
 from stillwell.core.errors import StillwellError
 from stillwell.ingest.writer import write_pcap
@@ -49,5 +49,7 @@ def _play(folder: Path, report: Path, settings: Settings) -> None:
     run_learn([clean], None, settings)
     script = [(story.clock_time(event), event.label) for event in story.EVENTS]
     console(sys.stdout).print("", table("Simulated attacks", ("Time (UTC)", "What"), script), "")
-    run_detect([attacked], folder / "alerts.json", None, settings, table_to=sys.stdout)
-    run_report([attacked], report, None, settings)
+    with scratch_store(settings) as store:
+        run_detect([attacked], folder / "alerts.json", None, settings, sys.stdout, store)
+        write_report(store, attacked.name, settings.model_folder, report)
+    say(f"The report is {report}.")

@@ -10,6 +10,7 @@ from typing import IO, Any
 from stillwell.alerts import votes
 from stillwell.alerts.eve_file import StandardOutput, add_lines
 from stillwell.alerts.outputs import Document
+from stillwell.alerts.store import Store
 from stillwell.cli.keeping import keeping, name_of
 from stillwell.cli.outputs import check_outputs
 from stillwell.cli.replay import Replay
@@ -30,6 +31,7 @@ def run_detect(
     windows: Path | None,
     settings: Settings,
     table_to: IO[str] | None = None,
+    also: Store | None = None,
 ) -> None:
     """When alerts go to a file, the first incidents are also shown as a table."""
     alerts, replay = alerts or STDIN, Replay(inputs, settings)
@@ -40,7 +42,7 @@ def run_detect(
     with ExitStack() as stack:
         send = stack.enter_context(sending(listed_outputs(settings), settings.sensor))
         all_verdicts = stack.enter_context(replay.run("Detecting"))
-        check_kept = stack.enter_context(keeping(replay, name_of(inputs), settings))
+        check_kept = stack.enter_context(keeping(replay, name_of(inputs), settings, also))
         csv = _open(windows, stack) if windows else None
         write = _alert_writer(alerts, stack)
         if csv:

@@ -2,7 +2,8 @@
 
 import sys
 import tempfile
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from stillwell.alerts.archive import Archive
@@ -29,11 +30,8 @@ def run_report(paths: list[Path], output: Path, against: Path | None, settings: 
         check_outputs([output], folder, replay.inputs.tables)
     if not output.absolute().parent.is_dir():
         raise StillwellError(f"the folder of {output} does not exist")
-    with tempfile.TemporaryDirectory(prefix="stillwell.") as scratch:
-        with (
-            closing(Store(Path(scratch), settings.evidence_mb)) as store,
-            keeping(replay, name, settings, store) as check_kept,
-        ):
+    with scratch_store(settings) as store:
+        with keeping(replay, name, settings, store) as check_kept:
             now = _incidents(replay)
         if earlier:
             then = _incidents(earlier)
@@ -42,15 +40,31 @@ def run_report(paths: list[Path], output: Path, against: Path | None, settings: 
             )
             comparison = Comparison(earlier.folder.absolute().name, added, removed)
             say(f"Incidents against {against}: {len(added):,} added, {len(removed):,} removed.")
-        with closing(Archive(Path(scratch))) as archive:
-            page = render_report(archive, name, replay.folder.absolute().name, comparison).encode()
+        write_report(store, name, replay.folder, output, comparison)
+    say(f"Reported {counted(len(now), 'incident')} in {output}.")
+    replay.inputs.check_undamaged()
+    check_kept()
+
+
+@contextmanager
+def scratch_store(settings: Settings) -> Iterator[Store]:
+    """One that holds a single run, as a report does."""
+    with (
+        tempfile.TemporaryDirectory(prefix="stillwell.") as scratch,
+        closing(Store(Path(scratch), settings.evidence_mb)) as store,
+    ):
+        yield store
+
+
+def write_report(
+    store: Store, name: str, model: Path, output: Path, comparison: Comparison | None = None
+) -> None:
+    with closing(Archive(store.folder)) as archive:
+        page = render_report(archive, name, model.absolute().name, comparison).encode()
     if output == STDIN:
         sys.stdout.buffer.write(page)
     else:
         replace_file(output, page)
-    say(f"Reported {counted(len(now), 'incident')} in {output}.")
-    replay.inputs.check_undamaged()
-    check_kept()
 
 
 def _incidents(replay: Replay) -> dict[str, Document]:
