@@ -32,6 +32,7 @@ TARGETS = {
     "messages": (damage.Messages, "plant"),
     "states": (damage.States, "table"),
     "checkpoints": (damage.Checkpoints, "plant"),
+    "central": (damage.CentralCheckpoints, "table"),
 }
 
 

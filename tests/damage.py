@@ -13,6 +13,7 @@ import re
 import shutil
 import zlib
 from collections import Counter
+from functools import partial
 
 import numpy as np
 import onnx
@@ -28,7 +29,6 @@ from stillwell.ingest.inputs import Inputs
 from stillwell.ingest.kafka import messages
 from stillwell.lab import attacks
 from stillwell.lab.sabotage import Sabotage
-from stillwell.sensor import states
 from stillwell.sensor.centre import Centre
 from stillwell.sensor.keeper import Keeper
 from stillwell.sensor.pipeline import Sensor
@@ -217,14 +217,18 @@ class Messages:
         self.sites.drain(is_caught_up=True)
 
 
-class States:
+def as_central(table_model, scratch):
     """The model of the table stands in for a central one, with its signals put at a site."""
+    central = load_model(table_model)
+    central.arrays["Layout.names"] = np.char.add("north: ", central.arrays["Layout.names"])
+    central.save(scratch / "central")
+    return scratch / "central"
 
+
+class States:
     def __init__(self, model, scratch):
-        central, self.columns, self.second = load_model(model), waterworks(3, 2), 0
-        central.arrays["Layout.names"] = np.char.add("north: ", central.arrays["Layout.names"])
-        central.save(scratch / "central")
-        self.centre = Centre(watch_of(scratch / "central"))
+        self.columns, self.second = waterworks(3, 2), 0
+        self.centre = Centre(watch_of(as_central(model, scratch)))
 
     def attempt(self, chance):
         self.second += 3
@@ -237,28 +241,32 @@ class States:
                 with_bytes_changed(gzip.compress(json.dumps(content).encode(), mtime=0), chance),
             ]
         )
-        states.decode("north", value)
         self.centre.take("north", messages.Message(value))
         self.centre.drain(is_caught_up=True)
 
 
 class Checkpoints:
-    def __init__(self, model, _):
-        watch, (before, *self.after) = watch_of(model), split(attacked(), 3000)
-        self.make = lambda: Sites(watch)
-        self.feed(station := self.make(), [before])
+    INCIDENTS = "0.judge._incidents.open"
+
+    def __init__(self, model, scratch):
+        self.make, (before, self.after) = self.stage(model, scratch)
+        self.feed(station := self.make(), before)
         self.checkpoint = checkpoint_of(station)
         self.unzipped, self.state = zlib.decompress(self.checkpoint), unpack(self.checkpoint)
         self.stored = dict(np.load(io.BytesIO(self.unzipped)))
 
+    def stage(self, model, _):
+        halves = [list(messages.encode(Delivery([half]))) for half in split(attacked(), 3000)]
+        return partial(Sites, watch_of(model)), halves
+
     @staticmethod
-    def feed(station, frames):
-        for message in messages.encode(Delivery(frames)):
+    def feed(station, sent):
+        for message in sent:
             station.take("north", message)
         station.drain(is_caught_up=True)
 
     def attempt(self, chance):
-        incidents = "0.judge._incidents.open"
+        incidents = self.INCIDENTS
         changed = json.dumps(with_a_value_changed(json.loads(str(self.state[incidents])), chance))
         checkpoint = chance.choice(
             [
@@ -269,6 +277,16 @@ class Checkpoints:
             ]
         )()
         self.feed(restored(self.make, checkpoint), self.after)
+
+
+class CentralCheckpoints(Checkpoints):
+    INCIDENTS = "_judge._incidents.open"
+
+    def stage(self, model, scratch):
+        signals = {name: column.tolist() for name, column in waterworks(50, 2, range(50)).items()}
+        contents = (json.dumps({"start": start, "devices": {"tank": signals}}) for start in (0, 50))
+        halves = [[messages.Message(gzip.compress(content.encode()))] for content in contents]
+        return partial(Centre, watch_of(as_central(model, scratch))), halves
 
 
 def outcome(target, seed):

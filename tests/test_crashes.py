@@ -135,6 +135,7 @@ def test_each_command_fails_clearly_on_a_full_disk(tmp_path, model_folder, attac
     Path("report.html").write_text("yesterday's")
     for command, free_pages, message in [
         ("detect in.pcap --no-keep -o eve.json", 0, "eve.json: No space left on device"),
+        ("detect in.pcap --no-keep --windows w.csv", 0, "w.csv: No space left on device"),
         ("detect in.pcap", 0, "not all incidents and evidence were kept"),
         ("report in.pcap --no-keep -o report.html", 1, "report.html: No space left on device"),
         ("pair 192.0.2.20 192.0.2.21", 1, "baseline.yaml: No space left on device"),

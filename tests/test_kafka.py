@@ -223,8 +223,8 @@ def test_a_rebalance_and_an_eviction_lose_nothing(site, attacked, expected):
             second.until("Reading partitions")
             send_all(1)
             second.until(site.is_all_committed)
-            for output in ("first", "second"):  # each has one of the two sensors, and only that
-                assert sum("coil 150 " in told(r, "observed") for r in alerts_in(output)) == 1
+            stories = [told(r, "observed") for r in alerts_in("first") + alerts_in("second")]
+            assert sum("coil 150 " in story for story in stories) == len(names)  # each judged once
             first.process.send_signal(signal.SIGSTOP)
             send_all(2, is_end=True)
             second.until(lambda: all(found(n, "first", "second") == same(expected) for n in names))

@@ -67,7 +67,9 @@ def test_each_header_form_gives_the_inventory_of_the_capture(cli, form):
     assert ours["conversations"][:4] == theirs["conversations"][:4]
 
 
-@pytest.mark.parametrize("spelling", [r"\1\2,0", r"\1.\2", r"\1,\2.0", "\\1\u202f\\2"])
+@pytest.mark.parametrize(
+    "spelling", [r"\1\2,0", r"0.\1\2e+05", r"\1.\2", r"\1,\2.0", "\\1\u202f\\2"]
+)
 def test_ports_and_flags_as_a_spreadsheet_spells_them(cli, spelling):
     network_csv("net.csv", plant(2), form=1)
     text = Path("net.csv").read_text().replace(",", ";")

@@ -10,26 +10,14 @@ from pathlib import Path
 from pydantic import Field
 
 from stillwell.alerts.outputs import Document, Output
-from stillwell.core.disk import holding
+from stillwell.core.disk import append, holding
 from stillwell.core.documents import Strict
 
 _OPENING, _LONGEST = b'{"timestamp": ', 1 << 18  # of a record
 
 
-def _lines(records: list[Document]) -> str:
+def eve_lines(records: list[Document]) -> str:
     return "".join(json.dumps(record) + "\n" for record in records)
-
-
-def add_lines(descriptor: int, records: list[Document]) -> None:
-    """All of them, or else a file is left as it was."""
-    before, content = os.fstat(descriptor), _lines(records).encode()
-    try:
-        while content:
-            content = content[os.write(descriptor, content) :]
-    except OSError:
-        if stat.S_ISREG(before.st_mode):
-            os.ftruncate(descriptor, before.st_size)
-        raise
 
 
 def _mend(descriptor: int) -> None:
@@ -59,7 +47,7 @@ class StandardOutput(Output):
         """It has no options."""
 
     def send(self, records: list[Document]) -> None:
-        print(_lines(records), end="", file=sys.stdout, flush=True)
+        print(eve_lines(records), end="", file=sys.stdout, flush=True)
 
 
 class EveFile(Output):
@@ -83,7 +71,7 @@ class EveFile(Output):
     def send(self, records: list[Document]) -> None:
         with holding(self._descriptor):
             _mend(self._descriptor)
-            add_lines(self._descriptor, records)
+            append(self._descriptor, eve_lines(records).encode())
         if stat.S_ISREG(os.fstat(self._descriptor).st_mode):
             os.fsync(self._descriptor)
 

@@ -4,12 +4,12 @@ import sys
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
 from stillwell.alerts import votes
-from stillwell.alerts.eve_file import StandardOutput, add_lines
-from stillwell.alerts.outputs import Document
+from stillwell.alerts.eve_file import eve_lines
 from stillwell.alerts.store import Store
 from stillwell.cli.keeping import keeping, name_of
 from stillwell.cli.outputs import check_outputs
@@ -17,7 +17,7 @@ from stillwell.cli.replay import Replay
 from stillwell.cli.sending import listed_outputs, sending
 from stillwell.cli.terminal import console, incident_table, say
 from stillwell.core.counters import Count
-from stillwell.core.disk import naming
+from stillwell.core.disk import append, naming
 from stillwell.detectors.phrases import counted
 from stillwell.ingest.files import STDIN
 from stillwell.sensor.settings import Settings
@@ -43,20 +43,20 @@ def run_detect(
         send = stack.enter_context(sending(listed_outputs(settings), settings.sensor))
         all_verdicts = stack.enter_context(replay.run("Detecting"))
         check_kept = stack.enter_context(keeping(replay, name_of(inputs), settings, also))
-        csv = _open(windows, stack) if windows else None
-        write = _alert_writer(alerts, stack)
-        if csv:
-            csv.write(votes.vote_header(replay.sensor.judge.detectors))
+        write_csv = _writer(windows, stack) if windows else None
+        write_eve = _writer(alerts, stack)
+        if write_csv:
+            write_csv(votes.vote_header(replay.sensor.judge.detectors))
         for verdicts in all_verdicts:
             seconds += len(verdicts.seconds) * replay.sensor.judge.window_s
             shown += verdicts.alerts[: _MOST_SHOWN - len(shown)]
             send(verdicts.alerts)
             muted += len(verdicts.news) - len(verdicts.alerts)
-            write(verdicts.alerts)
+            write_eve(eve_lines(verdicts.alerts))
             for record in verdicts.alerts:
                 severities[record["alert"]["metadata"]["incident"][0]] = record["alert"]["severity"]
-            if csv:
-                csv.write(votes.vote_rows(verdicts.seconds, verdicts.votes))
+            if write_csv:
+                write_csv(votes.vote_rows(verdicts.seconds, verdicts.votes))
     if shown and alerts != STDIN and (table_to or sys.stderr.isatty()):
         console(table_to or sys.stderr).print(incident_table(shown))
     export, packets = replay.inputs.export, replay.sensor.counters[Count.PACKETS]
@@ -74,17 +74,13 @@ def run_detect(
     check_kept()
 
 
-def _alert_writer(path: Path, stack: ExitStack) -> Callable[[list[Document]], None]:
+def _writer(path: Path, stack: ExitStack) -> Callable[[str], None]:
     if path == STDIN:
-        return StandardOutput().send
+        return partial(print, end="", flush=True)
     file = stack.enter_context(path.open("wb"))
 
-    def write(records: list[Document]) -> None:
+    def write(lines: str) -> None:
         with naming(path):
-            add_lines(file.fileno(), records)
+            append(file.fileno(), lines.encode())
 
     return write
-
-
-def _open(path: Path, stack: ExitStack) -> IO[str]:
-    return sys.stdout if path == STDIN else stack.enter_context(path.open("w", encoding="utf-8"))

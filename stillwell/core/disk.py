@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import stat
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -71,6 +72,18 @@ def replace_file(path: Path, content: bytes, is_durable: bool = True, mode: int 
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
+
+
+def append(descriptor: int, content: bytes) -> None:
+    """All of it, or else a file is left as it was."""
+    before = os.fstat(descriptor)
+    try:
+        while content:
+            content = content[os.write(descriptor, content) :]
+    except OSError:
+        if stat.S_ISREG(before.st_mode):
+            os.ftruncate(descriptor, before.st_size)
+        raise
 
 
 def swap(first: Path, second: Path) -> None:

@@ -36,6 +36,14 @@ class Stateful:
             else:
                 _assign(part, state[path])
 
+    def check_alike(self, state: Mapping[str, Array]) -> None:
+        """For a snapshot from outside. Some stages take any size, but none takes another type."""
+        for name, own in self.snapshot().items():
+            saved = state.get(name, own)
+            is_text = saved.dtype.kind == own.dtype.kind == "U"
+            if saved.ndim != own.ndim or not (is_text or saved.dtype == own.dtype):
+                raise ValueError(f"{name} is of another type")
+
     def _parts(self) -> Iterator[tuple[str, Any]]:
         for name in self.STATE:
             yield from _leaves(name, getattr(self, name))

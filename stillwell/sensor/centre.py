@@ -82,5 +82,6 @@ class Centre(Station):
             super().restore(state)
 
     def restore(self, state: Mapping[str, Array]) -> None:
+        self.check_alike(state)
         super().restore(state)
         self._has_heard = True

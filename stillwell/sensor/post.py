@@ -72,6 +72,7 @@ class Post(Stateful):
         return self.sensor.snapshot()
 
     def restore(self, state: Mapping[str, Array]) -> None:
+        self.check_alike(state)
         self.sensor.restore(state)
         self._counted = self.sensor.counters.copy()
 

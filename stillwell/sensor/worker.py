@@ -52,7 +52,7 @@ def restored(make_station: Callable[[], Station], checkpoint: bytes | None) -> S
         state = unpack(checkpoint) if checkpoint else {}
         if is_ours := str(state.get("format")) == _STATE_FORMAT:
             station.restore(state)
-    except (ValueError, TypeError, LookupError, AttributeError) as error:
+    except (ValueError, TypeError, LookupError, AttributeError, MemoryError) as error:
         raise DamageError(f"a damaged checkpoint ({str(error)[:100]})") from None
     if not is_ours:
         raise DamageError("no checkpoint of this release")

@@ -117,7 +117,7 @@ class NetworkSheet:
             host = self._hosts(cells[f"ip_{letter}"], rows)
             packets[f"{side}_mac"], packets[side] = mac, np.where(host, host, MAC | mac)
             packets[f"{side}_port"] = self._whole(cells[f"{letter}port"], rows)
-        digits = _digits(cells["flags"])
+        digits = _numbers(cells["flags"]).cast(pl.Int64, strict=False).cast(pl.String)
         flags = digits.str.to_integer(base=2, strict=False).fill_null(0).to_numpy()
         has_ports = packets["src_port"] | packets["dst_port"] > 0
         named = cells["proto"].replace_strict(_PROTOCOLS, default=0).fill_null(0).to_numpy()
@@ -147,12 +147,12 @@ class NetworkSheet:
         return packets
 
     def _whole(self, cells: pl.Series, rows: pl.Series) -> Array:
-        numbers = _digits(cells).cast(pl.Int64, strict=False)
-        for at in (numbers.is_null() & cells.is_not_null()).arg_true()[:1]:
+        numbers = _numbers(cells)
+        for at in ((numbers % 1).ne_missing(0) & cells.is_not_null()).arg_true()[:1]:
             raise StillwellError(
                 f"{self._sheet.name} row {rows[at]}: `{cells[at][:40]}` is not a whole number"
             )
-        return numbers.fill_null(0).clip(0, 0xFFFF).to_numpy()
+        return numbers.fill_null(0).clip(0, 0xFFFF).cast(pl.Int64).to_numpy()
 
     def _hosts(self, cells: pl.Series, rows: pl.Series) -> Array:
         ids = {}
@@ -169,6 +169,7 @@ class NetworkSheet:
         return cells.replace_strict(ids, default=0, return_dtype=pl.Int64).fill_null(0).to_numpy()
 
 
-def _digits(cells: pl.Series) -> pl.Series:
+def _numbers(cells: pl.Series) -> pl.Series:
     """These numbers are whole, so a mark before three digits can only be grouping them."""
-    return cells.str.replace_all(r"[.,\s'](\d{3})\b", "$1").str.replace(r"[.,]0+$", "")
+    digits = cells.str.replace_all(r"[.,\s'](\d{3})\b", "$1").str.replace(r"[.,]0+$", "")
+    return digits.cast(pl.Float64, strict=False)
