@@ -102,6 +102,7 @@ class Conversation(Strict):
     silent_after_s: Seconds | None = None
     may_be_silent: bool = False
     malformed: bool = False
+    faults: bool = False
 
 
 class Operation(Strict):

@@ -29,7 +29,7 @@ _WIDER: dict[str, Callable[[Any, Any], Any]] = {
     "low": _unless_unset(min),
     "high": _unless_unset(max),
     "app": lambda old, new: old or new,
-    **dict.fromkeys(("max_packets_per_s", "up_to", "malformed", "may_be_silent"), max),
+    **dict.fromkeys(("max_packets_per_s", "up_to", "malformed", "faults", "may_be_silent"), max),
 }
 
 

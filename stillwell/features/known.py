@@ -24,6 +24,7 @@ OPERATION_KEY = "client server port unit action function space"
 DEVICE_KEY = "server port unit"
 SIGNAL_KEY = f"{DEVICE_KEY} space address"
 
+MESSAGES, FAULTS = 1, 2  # in a conversation's `malformed`: what it is forgiven
 CONVERSATION = record(i8=f"{CONVERSATION_KEY} app silent_after_s malformed", f8="max_packets")
 OPERATION = record(i8=f"{OPERATION_KEY} settled")
 SIGNAL = record(i8=f"{SIGNAL_KEY} type", f8="low high")
@@ -87,7 +88,7 @@ class Known:
                 *(host(c.client), host(c.server), protocol_number(c.protocol)),
                 ANY_HIGH_PORT if c.port == "high" else c.port,
                 *(APPS.index(c.app), 0 if c.may_be_silent else c.silent_after_s or 0),
-                *(c.malformed, c.max_packets_per_s),
+                *(c.malformed | c.faults * FAULTS, c.max_packets_per_s),
             )
             for c in baseline.conversations
         ]

@@ -10,6 +10,7 @@ import numpy as np
 from stillwell.core.addresses import IPV4, NOBODY, AddressBook, is_group_mac, mac_text
 from stillwell.core.baseline import Baseline
 from stillwell.core.batches import Array, Record
+from stillwell.core.counters import FAULT_FUNCTIONS
 from stillwell.core.entries import (
     ANY_HIGH_PORT,
     Conversation,
@@ -49,9 +50,9 @@ Names = Callable[[int], str]
 MAX_CONVERSATIONS = 50_000
 ROVING_PORTS = 8  # a pair that uses this many high ports picks them at random
 MIN_POLLS = 8
-UNSETTLED_SHARE = (
-    0.1  # of writes to an address written just once: Good-Turing's chance of a new one
-)
+_AT_ONCE = 1 << 14  # windows
+# Of writes, those to an address written just once: Good-Turing's chance of a new one.
+UNSETTLED_SHARE = 0.1
 
 
 def fit_baseline(windows: Windows, signals: Array, names: list[str], book: AddressBook) -> Baseline:
@@ -118,6 +119,14 @@ def _ports(client: Array, server: Array, keys: Array) -> Array:
     )
 
 
+def _by_window(cells: Array, talk_of_key: Array, is_answer_key: Array) -> tuple[Array, ...]:
+    """Each conversation in each window: its number, the window if answered, and its packets."""
+    talk = talk_of_key[cells["key"]]
+    index = Index(talk, cells["window"])
+    when = np.where(index.sum(is_answer_key[cells["key"]]) > 0, cells["window"][index.first], -1)
+    return talk[index.first], when, index.sum(cells["count"])
+
+
 def _conversations(windows: Windows, text: Names) -> list[Conversation]:
     (keys, cells), accesses = windows.rows, windows.accesses.keys
     if not len(keys):
@@ -130,20 +139,21 @@ def _conversations(windows: Windows, text: Names) -> list[Conversation]:
             f"the traffic has {len(same):,} conversations and the limit is {MAX_CONVERSATIONS:,}; "
             "it may hold a scan or a flood"
         )
-    apps, malformed = {}, set()
-    for *talk, app, outcome in accesses[[*CONVERSATION_KEY.split(), "app", "outcome"]].tolist():
+    apps, malformed, faults = {}, set[tuple[int, ...]](), set[tuple[int, ...]]()
+    described = accesses[[*CONVERSATION_KEY.split(), "app", "function", "outcome"]]
+    for *talk, app, function, outcome in described.tolist():
         if outcome == MALFORMED:
-            malformed.add(tuple(talk))
+            (faults if function >= FAULT_FUNCTIONS else malformed).add(tuple(talk))
         else:
             apps[tuple(talk)] = APPS[app]
 
-    in_window = Index(same.numbers[cells["key"]], cells["window"])
-    by_talk = Index(same.numbers[cells["key"][in_window.first]])
-    answered = in_window.sum(is_answer(keys)[cells["key"]]) > 0
-    when = np.where(answered, cells["window"][in_window.first], -1)
-    talks = identity[cells["key"][in_window.first[by_talk.first]]]
+    bounds = np.searchsorted(cells["window"], np.arange(0, len(windows), _AT_ONCE))
+    sums = (_by_window(part, same.numbers, is_answer(keys)) for part in np.split(cells, bounds))
+    number_of, when, counts = map(np.concatenate, zip(*sums, strict=True))
+    by_talk = Index(number_of)
+    talks = identity[same.first[number_of[by_talk.first]]]
     upkeep = is_upkeep(talks[:, 2], talks[:, 3])
-    packets = _split(by_talk, in_window.sum(cells["count"]))
+    packets = _split(by_talk, counts)
     found = {}
     for number, answers in enumerate(_split(by_talk, when)):
         client, server, protocol, port = talk = tuple(talks[number].tolist())
@@ -163,6 +173,7 @@ def _conversations(windows: Windows, text: Names) -> list[Conversation]:
             else max(10 * peak, UNLEARNED_MAX_PACKETS),
             silent_after_s=_patience(gaps) if is_polled else None,
             malformed=talk in malformed,
+            faults=talk in faults,
         )
     # A remote unit that dials its master will dial again, though no handshake may have been seen.
     dialled = np.unique(cells["key"][cells["client_port"] == keys["port"][cells["key"]]])

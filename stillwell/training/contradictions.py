@@ -19,9 +19,8 @@ from stillwell.training.crf import Cases, fit_structure, fit_weights
 from stillwell.training.labelled import culprits
 
 SWAPPED_SHARE = 1 / 16
-MIN_ODDS = (
-    -2.0
-)  # below this for every device, an attack with no named device is not the CRF's to see
+# Below this for every device, an attack with no named device is not the CRF's to see.
+MIN_ODDS = -2.0
 _SAMPLED_LABELS, _SAMPLED_VIEWS, _MAX_SAMPLES = 200_000, 1 << 25, 8000
 
 
