@@ -18,6 +18,9 @@ lint: .venv/installed
 benchmark: .venv/installed
 	-$(BIN)/python benchmarks/speed.py
 	-$(BIN)/python benchmarks/month.py
+	-$(BIN)/python benchmarks/fuzz.py
+	-$(BIN)/python benchmarks/fuzz_stored.py
+	-$(BIN)/python benchmarks/kills.py
 	-$(BIN)/python benchmarks/simulated.py
 	-$(BIN)/python benchmarks/public.py
 	-$(BIN)/python benchmarks/live.py

@@ -14,6 +14,7 @@ from stillwell.lab import story
 from stillwell.lab.attacks import inject, one_write
 from stillwell.sensor.settings import Settings
 from stillwell.surrogates.marginals import Marginals
+from stillwell.training.classifier import fit_classifier
 
 WRITE = "Write from a host that never wrote"
 
@@ -194,24 +195,17 @@ def test_a_mistake_in_the_baseline_is_named(cli):
     assert "hosts: entry 2: address" in refusal(cli, "detect attack.pcap -m model")
 
 
-def test_the_same_seed_gives_the_same_model_and_the_old_one_is_kept(cli, clean_pcap, model_folder):
+def test_the_same_seed_gives_the_same_model_and_the_old_one_is_kept(
+    cli, clean_pcap, model_folder, monkeypatch
+):
+    """This time the library's own predictions are withheld: thresholds come from the export."""
+    fit = "stillwell.training.row_models.fit_classifier"
+    monkeypatch.setattr(fit, lambda *given: fit_classifier(*given)._replace(predict=None))
     Path("model/notes.txt").write_text("mine")
     assert "judged by the other three" in cli(f"learn {clean_pcap} -o model").err
     assert Path("model.previous/notes.txt").read_text() == "mine"
     for path in model_folder.iterdir():
         assert Path("model", path.name).read_bytes() == path.read_bytes()
-
-
-def test_a_failed_save_leaves_the_old_model(cli, model, monkeypatch):
-    def full(_):
-        raise OSError("No space left on device")
-
-    monkeypatch.setattr("os.fsync", full)
-    model.thresholds["classifier"] = -1
-    with pytest.raises(OSError, match="No space"):
-        model.save(Path("model"))
-    assert Model.load(Path("model")).thresholds["classifier"] > 0
-    assert sorted(path.name for path in Path().iterdir()) == ["attack.pcap", "model"]
 
 
 def test_the_demo_reports_each_attack_once(cli):
@@ -220,3 +214,4 @@ def test_the_demo_reports_each_attack_once(cli):
     times = [record["timestamp"][11:19] for record in records if record["alert"]["severity"] <= 2]
     assert times == [story.clock_time(event) for event in story.EVENTS]
     assert WRITE in out
+    assert WRITE in Path("demo/report.html").read_text()

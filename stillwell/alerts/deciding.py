@@ -15,12 +15,14 @@ from stillwell.alerts.outputs import Document
 from stillwell.core.addresses import FAMILY, MAC, NAMED, host_id
 from stillwell.core.baseline import Baseline, as_items
 from stillwell.core.decisions import Decision, standing
+from stillwell.core.disk import locked, replace_file
 from stillwell.core.documents import first_problem, parse_yaml
-from stillwell.core.editing import locked, read_text, replace_file, with_entries
+from stillwell.core.editing import read_text, with_entries
 from stillwell.core.errors import StillwellError
 from stillwell.core.grants import SECTIONS
 from stillwell.core.model import BASELINE, Model
 from stillwell.detectors.kinds import KINDS, Scope
+from stillwell.detectors.soundness import load_model
 from stillwell.features.layout import Layout
 
 _ROAMING = {kind.signature_id for kind in KINDS if kind.scope is Scope.ACTOR}
@@ -148,7 +150,7 @@ class Decider:
         path = self._folder / BASELINE
         Model.check_exists(self._folder)
         with locked(self._folder):
-            model = Model.load(self._folder)
+            model = load_model(self._folder)
             number = max((one.number for one in model.baseline.decisions), default=0) + 1
             head = {"number": number, "action": action, "at": _now()} | self._who
             try:

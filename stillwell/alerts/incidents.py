@@ -7,6 +7,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
+from pydantic import TypeAdapter
 
 from stillwell.alerts.mutes import Mutes
 from stillwell.alerts.open_incident import Incident, Key, hosts_of
@@ -127,7 +128,7 @@ class Incidents(Stateful):
 
     def restore(self, state: Mapping[str, Array]) -> None:
         """An incident that has been accepted is over, so that `undo` raises it anew."""
-        incidents = map(Incident.restored, json.loads(str(state["open"])))
+        incidents = TypeAdapter(list[Incident]).validate_python(json.loads(str(state["open"])))
         self._open = Register(one for one in incidents if one.id not in self._accepted)
 
 

@@ -1,7 +1,7 @@
 """One open incident: which flags belong to it, and what would make them normal."""
 
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -55,13 +55,6 @@ class Incident:
     grants: dict[str, Grant] = field(default_factory=dict)  # all that would make it normal
     granted: dict[object, float] = field(default_factory=dict)  # the top score of each such flag
     muted: Subject | None = None  # a flag that was kept quiet, if none has alerted since
-
-    @classmethod
-    def restored(cls, saved: dict[str, Any]) -> "Incident":
-        muted = saved["muted"] and Subject(*saved["muted"])
-        grants = {name: tuple(grant) for name, grant in saved["grants"].items()}
-        key, hosts = Key(*saved["key"]), set(saved["hosts"])
-        return replace(cls(**saved), key=key, hosts=hosts, muted=muted, grants=grants)
 
     def note_grants(self, flag: Flag, extractor: Extractor) -> None:
         """Once a rule is granted, the models no longer see its packets, and need no grant."""

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from stillwell.core.documents import Strict
+from stillwell.core.documents import Items, Strict
 from stillwell.core.entries import Address, Conversation, Host, Name, Operation, Signal, Tolerance
 from stillwell.core.grants import SECTIONS, Grant
 
@@ -43,11 +43,11 @@ class Decision(Strict):
     undoes: int | None = None
     mute: Mute | None = None
     pair: tuple[Address, Address] | None = None
-    hosts: list[Host] = Field(default_factory=list)
-    conversations: list[Conversation] = Field(default_factory=list)
-    operations: list[Operation] = Field(default_factory=list)
-    signals: list[Signal] = Field(default_factory=list)
-    tolerances: list[Tolerance] = Field(default_factory=list)
+    hosts: Items[Host] = Field(default_factory=list)
+    conversations: Items[Conversation] = Field(default_factory=list)
+    operations: Items[Operation] = Field(default_factory=list)
+    signals: Items[Signal] = Field(default_factory=list)
+    tolerances: Items[Tolerance] = Field(default_factory=list)
 
     @property
     def summary(self) -> str:
@@ -74,3 +74,10 @@ def in_force(decisions: Sequence[Decision]) -> list[Decision]:
     """Those that stand, less the mutes that have ended."""
     now = datetime.now(UTC)
     return [one for one in standing(decisions) if not one.mute or one.mute.until > now]
+
+
+def with_fates(decisions: Sequence[Decision]) -> list[tuple[Decision, str]]:
+    """Each is "in force", "expired" or "undone"; an undo is none of those."""
+    fates = {one.number: "expired" for one in standing(decisions)}
+    fates |= {one.number: "in force" for one in in_force(decisions)}
+    return [(one, fates.get(one.number, "undone" * (one.action != "undo"))) for one in decisions]
