@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from stillwell.detectors.strain import JUMP, LONG, SHORT, SPANS, UNREST, weigh
+from stillwell.features.cells import WINDOW
 from stillwell.features.history import BLUR, N_VIEWS, NOW
 from stillwell.features.layout import TRAITS
 from stillwell.features.predictor import Errors, predict
-from stillwell.features.tally import WINDOW
 from stillwell.training.calibration import FLOORS, MOMENTS, Evidence, tail_quantile, trade_off
 from stillwell.training.experts import Brief, assemble
 from stillwell.training.lines import fit_line

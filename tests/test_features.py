@@ -8,9 +8,9 @@ from stillwell.core.batches import Frames
 from stillwell.core.counters import Count
 from stillwell.core.tables import Index
 from stillwell.core.terms import SECOND_NS, SYN, WRITE
+from stillwell.features.cells import MAX_CELLS
 from stillwell.features.signals import Reader
 from stillwell.features.symbols import Codebook, Symbols
-from stillwell.features.tally import MAX_CELLS
 from stillwell.features.windows import Windower, Windows
 from stillwell.ingest.decoder import Decoder
 from stillwell.lab import modbus, wire

@@ -9,11 +9,11 @@ from support import T0, alerts, plant, scene, signatures, split, told
 from stillwell.core.batches import Frames
 from stillwell.core.counters import Count
 from stillwell.core.terms import ACK, PSH, SECOND_NS, SYN
-from stillwell.features.tally import MAX_CELLS
+from stillwell.features.cells import MAX_CELLS
 from stillwell.lab import attacks, modbus, wire
 from stillwell.lab.plant import HMI, PLCS
 from stillwell.lab.sabotage import Sabotage
-from stillwell.lab.wire import Node
+from stillwell.lab.wire import Node, big
 from stillwell.sensor.inventory import MAX_ENTRIES
 from stillwell.sensor.keeper import Keeper
 from stillwell.sensor.pipeline import Sensor
@@ -63,6 +63,22 @@ def test_a_known_host_that_fills_the_window_with_reads_hides_no_write(model):
     filler = connection.exchange(TIMES, reads[0], TIMES + 1000, reads[1])
     found = signatures(alerts(model, [Frames.merge([plant(), *filler, late_write(attacker=HMI)])]))
     assert {NEW_WRITE, "Packets dropped"} <= set(found)
+
+
+def test_a_strangers_long_writes_leave_room_for_who_wrote_where(model):
+    ids, coils = np.arange(400), 1968
+    header = (big(ids, 2), big(7 + coils // 8, 4), big(0x010F, 2), big(ids, 2), big(coils, 2))
+    requests = wire.Payloads.of(
+        len(ids), *header, big(coils // 8, 1), np.ones(coils // 8, np.uint8)
+    )
+    connection = wire.Connection(scene().attacker, PLCS[0], 502, np.random.default_rng(0))
+    filler = connection.exchange(TIMES[:400], requests, TIMES[:400], requests)[0]
+    many = modbus.writes(np.arange(2000), 1, 5, 5000 + np.arange(2000), 1)
+    last_bits = wire.Connection(HMI, PLCS[0], 502, np.random.default_rng(1))
+    rest = last_bits.exchange(TIMES[400:2400], many[0], TIMES[400:2400], many[1])[0]
+    found = alerts(model, [Frames.merge([plant(), filler, rest, late_write(attacker=HMI)])])
+    assert any("192.0.2.20 changed coil 77" in told(record, "observed") for record in found)
+    assert "Packets dropped" in signatures(found)
 
 
 def test_an_open_incident_hides_no_health_alert(model):

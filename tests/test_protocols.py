@@ -68,7 +68,7 @@ STOP_AND_DOWNLOAD = {
 @pytest.fixture
 def folder(tmp_path_factory, app):
     def make(folder):
-        return save(folder / "clean.pcap", Plant(1, PACKETS_PER_S, app=app).run(900 + app))
+        return [save(folder / "clean.pcap", Plant(1, PACKETS_PER_S, app=app).run(900 + app))]
 
     return made_once(tmp_path_factory, APPS[app], make)
 

@@ -2,17 +2,17 @@
 
 import numpy as np
 import pytest
-from support import T0, alerts, plant, scene, signatures, told
+from support import T0, Talk, alerts, frames_of, plant, scene, signatures, told
 from test_features import windows_of
 
 from stillwell.core.batches import Frames
 from stillwell.core.errors import StillwellError
 from stillwell.core.terms import SECOND_NS, SIGNAL_KINDS, TYPES
+from stillwell.features.cells import WINDOW
 from stillwell.features.history import BLUR, N_VIEWS, NOW, STEP, History
 from stillwell.features.known import SIGNAL
 from stillwell.features.layout import TRAITS, Layout
-from stillwell.features.signals import Readings
-from stillwell.features.tally import WINDOW
+from stillwell.features.signals import Reader, Readings
 from stillwell.lab import modbus
 from stillwell.lab.attacks import inject, one_write
 from stillwell.lab.plant import HMI, PLCS
@@ -142,3 +142,27 @@ def test_a_name_in_the_baseline_appears_in_alerts_and_a_new_type_is_refused(mode
     model.baseline.signals[at] = model.baseline.signals[at].model_copy(update={"type": "int16"})
     with pytest.raises(StillwellError, match="learn again"):
         alerts(model, [frames])
+
+
+@pytest.mark.parametrize("kind", ["float32", "int16"])
+def test_a_wild_write_shows_though_a_usual_one_follows_within_its_second(kind):
+    written = words([20, 30_000, -5, 20, 20], {"float32": ">f4", "int16": ">i2"}[kind])
+    bodies = [
+        f"10 0000 {len(w):04x} {2 * len(w):02x} {w.astype('>u2').tobytes().hex()}" for w in written
+    ]
+    talk = Talk()
+    for body in bodies:
+        talk.ask(body)
+    windows = windows_of([frames_of(talk.packets)])[0]
+    signals = survey_signals(windows).signals[:1]
+    signals["type"] = TYPES.index(kind)
+    samples = Reader(signals).samples(windows, windows.accesses.keys["n_values"] > 0)
+    assert (samples["low"].min(), samples["high"].max(), samples["last"][-1]) == (-5, 30_000, 20)
+
+
+def test_a_rehearsal_on_another_plant_reaches_the_kernel_that_reads_values(monkeypatch):
+    (found, _), calls = survey(words(WAVE, ">u2")), []
+    found.signals["server"] += 1000
+    monkeypatch.setattr("stillwell.features.signals._decode", lambda *_: calls.append(1) or 0)
+    readings = Reader(found.signals).of(windows_of([plant(2)])[0])
+    assert (calls, np.isnan(readings.last).all()) == ([1], True)

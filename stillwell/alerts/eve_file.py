@@ -13,7 +13,7 @@ from stillwell.alerts.outputs import Document, Output
 from stillwell.core.disk import append, holding
 from stillwell.core.documents import Strict
 
-_OPENING, _LONGEST = b'{"timestamp": ', 1 << 18  # of a record
+OPENING, _LONGEST = b'{"timestamp": ', 1 << 18  # of a record
 
 
 def eve_lines(records: list[Document]) -> str:
@@ -36,7 +36,7 @@ def _is_torn(line: bytes) -> bool:
     try:
         json.loads(line)
     except (ValueError, RecursionError):
-        return _OPENING.startswith(line.rstrip(b"\0")[: len(_OPENING)])  # a power cut pads it
+        return OPENING.startswith(line.rstrip(b"\0")[: len(OPENING)])  # a power cut pads it
     return False
 
 

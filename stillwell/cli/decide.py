@@ -11,7 +11,7 @@ from stillwell.cli.terminal import console, say, table
 from stillwell.core.baseline import as_items
 from stillwell.core.decisions import Decision, in_force
 from stillwell.core.errors import StillwellError, printable
-from stillwell.core.model import BASELINE, Model
+from stillwell.core.model import BASELINE, Model, read_decisions
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
@@ -46,7 +46,8 @@ def show_decision(decision: Decision, folder: Path, is_trial: bool = False) -> N
 
 
 def show_log(folder: Path, as_json: bool) -> None:
-    log = Model.load(folder).baseline.decisions
+    Model.check_exists(folder)
+    log = read_decisions(folder / BASELINE)
     current = {d.number for d in in_force(log)}
     if as_json:
         dumped = (d.model_dump(mode="json", exclude_unset=True) for d in log)

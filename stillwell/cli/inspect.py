@@ -5,9 +5,14 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from stillwell.cli.reading import reading
 from stillwell.cli.terminal import console, say, table
-from stillwell.sensor.inventory import MAX_ENTRIES, Inventory, describe_table
+from stillwell.core.events import iso_time
+from stillwell.core.export import Export
+from stillwell.core.terms import SECOND_NS
+from stillwell.sensor.inventory import MAX_ENTRIES, Inventory
 from stillwell.sensor.playback import open_inputs
 from stillwell.sensor.settings import Settings
 
@@ -18,7 +23,7 @@ def run_inspect(paths: list[Path], as_json: bool, settings: Settings) -> None:
     inputs = open_inputs(paths, settings)
     with reading(inputs, "Reading", needs_packets=False) as frames:
         inventory = Inventory.of(frames, settings.max_gap_s)
-    described = {"table": describe_table(inputs.export)} if inputs.export else {}
+    described = {"table": _describe_table(inputs.export)} if inputs.export else {}
     if as_json:
         print(json.dumps(inventory.report() | described, indent=2))
     else:
@@ -28,6 +33,29 @@ def run_inspect(paths: list[Path], as_json: bool, settings: Settings) -> None:
             _show_table(described["table"])
     inputs.warn_of_blind_spots(inventory.counters, say)
     inputs.check_undamaged()
+
+
+def _describe_table(export: Export) -> dict[str, Any]:
+    return {
+        "rows": len(export.ts_ns),
+        "period_s": export.period_s,
+        "start": iso_time(export.ts_ns[0] / SECOND_NS),
+        "end": iso_time(export.ts_ns[-1] / SECOND_NS),
+        "signals": [
+            {
+                "name": name,
+                "readings": int(np.count_nonzero(~np.isnan(values))),
+                "lowest": float(np.nanmin(values)),
+                "highest": float(np.nanmax(values)),
+                "mean": float(f"{np.nanmean(values):.6g}"),
+            }
+            for name, values in zip(export.names, export.values.T, strict=True)
+        ],
+        "events": [
+            {"start": iso_time(event.start_s), "end": iso_time(event.end_s), "label": event.label}
+            for event in export.events or []
+        ],
+    }
 
 
 def _show_table(report: dict[str, Any]) -> None:

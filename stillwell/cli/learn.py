@@ -16,7 +16,7 @@ from stillwell.core.events import covered
 from stillwell.core.model import BASELINE, Model, check_destination, read_decisions
 from stillwell.core.terms import DAY_S
 from stillwell.detectors.phrases import counted, duration, listing
-from stillwell.detectors.soundness import load_model
+from stillwell.detectors.soundness import check_arrays, load_model
 from stillwell.features.extractor import Extractor
 from stillwell.features.known import Known
 from stillwell.features.layout import Layout
@@ -87,6 +87,15 @@ def _fit(recording: Recording, settings: Settings) -> Model:
         return learn(recording, settings, bar.step)
 
 
+def _save(model: Model, folder: Path) -> None:
+    """One that could not be loaded must not replace one that can."""
+    try:
+        check_arrays(model)
+    except ValueError as error:
+        raise StillwellError(f"learning went wrong, so nothing is saved: {error}") from None
+    model.save(folder)
+
+
 def fit_and_save(recording: Recording, settings: Settings) -> None:
     """The decisions of a model that it replaces still stand."""
     model, folder = _fit(recording, settings), settings.model_folder
@@ -97,7 +106,7 @@ def fit_and_save(recording: Recording, settings: Settings) -> None:
             say(f"warning: any decisions stay behind in {folder}.previous: {error}")
             decisions = []
         model.baseline = model.baseline.model_copy(update={"decisions": decisions})
-        model.save(folder)
+        _save(model, folder)
     _warn_of_unknown_devices(model, recording)
     _summarise(model, folder)
     if decisions:
@@ -133,7 +142,7 @@ def _relearn(host: int, recording: Recording, settings: Settings) -> None:
 
     with locked(folder):
         old = replace(load_model(folder), baseline_text=read_text(folder / BASELINE))
-        relearn(old, new, host, recording).save(folder)
+        _save(relearn(old, new, host, recording), folder)
     say(f"Learned {name} again. The old model is {folder}.previous.")
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from stillwell.alerts.eve_file import OPENING
 from stillwell.core.errors import StillwellError
 from stillwell.ingest.files import is_capture
 
@@ -27,4 +28,4 @@ def _is_live_log(path: Path) -> bool:
     """Only the records of `watch` name their sensor."""
     with path.open("rb") as lines:
         first = lines.readline(1 << 16)
-    return first.startswith(b'{"timestamp": ') and b', "host": "' in first
+    return first.startswith(OPENING) and b', "host": "' in first

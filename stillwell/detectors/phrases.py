@@ -23,8 +23,8 @@ from stillwell.core.terms import (
     WRITE,
     protocol_name,
 )
+from stillwell.features.cells import LAST
 from stillwell.features.extractor import Extractor, Features
-from stillwell.features.tally import LAST
 from stillwell.ingest.apps import app_numbered
 
 _MOST_LISTED = 4

@@ -7,7 +7,7 @@ import numpy as np
 from stillwell.core.batches import Array, ranges
 from stillwell.core.export import Export
 from stillwell.core.terms import SECOND_NS
-from stillwell.features.tally import HIGH, LAST, LOW, WINDOW
+from stillwell.features.cells import HIGH, LAST, LOW, WINDOW
 from stillwell.features.windows import Windows
 
 MIN_GAP_WINDOWS = 5  # however short `max_gap_s` is, a few missing rows break no segment

@@ -20,8 +20,8 @@ from stillwell.core.terms import (
     UINT32,
     WRITE,
 )
+from stillwell.features.cells import HIGH, LAST, LOW
 from stillwell.features.known import DEVICE_KEY, SIGNAL_KEY
-from stillwell.features.tally import HIGH, LAST, LOW
 from stillwell.features.windows import Windows
 
 WORD = 1 << 16
@@ -106,8 +106,7 @@ class Reader:
         order = windows.accesses.cells_of(found > 0)
         order = order[np.argsort(cells["ts_ns"][order] + cells["span_ns"][order], kind="stable")]
         samples = np.empty(found[cells["key"][order]].sum(), SAMPLE)
-        if not len(samples):
-            return samples
+        # Called even with nothing to do, or a live sensor would stop to compile it later.
         count = _decode(keys, cells, order, windows.values, signals, firsts, self._types, samples)
         return samples[:count]
 

@@ -10,7 +10,8 @@ import numpy as np
 from stillwell.core.batches import Array, Traffic
 from stillwell.core.state import Stateful
 from stillwell.core.tables import Index, Table
-from stillwell.features.tally import ACCESS, CELL, ROW, Familiar, Tallies, close_window, tally
+from stillwell.features.cells import ACCESS, CELL, ROW, Familiar, Tallies, close_window
+from stillwell.features.tally import tally
 
 
 class Tally(NamedTuple):
@@ -28,7 +29,7 @@ class Tally(NamedTuple):
 
 @dataclass(frozen=True)
 class Windows:
-    """Consecutive windows, empty ones too. The record types are described in `tally`."""
+    """Consecutive windows, empty ones too. The record types are described in `cells`."""
 
     windows: Array
     rows: Tally

@@ -11,7 +11,6 @@ from stillwell.core.addresses import AddressBook, mac_text
 from stillwell.core.batches import Array, Frames
 from stillwell.core.counters import Count, nested
 from stillwell.core.events import iso_time
-from stillwell.core.export import Export
 from stillwell.core.tables import Index, fields
 from stillwell.core.terms import (
     ACTIONS,
@@ -20,7 +19,6 @@ from stillwell.core.terms import (
     READ,
     REFUSED,
     REQUEST,
-    SECOND_NS,
     protocol_name,
 )
 from stillwell.features.conversations import ends, is_upkeep
@@ -32,29 +30,6 @@ MAX_ENTRIES = 20_000  # in each list
 PASSING = 3  # packets
 
 Counts = Counter[tuple[int, ...]]
-
-
-def describe_table(export: Export) -> dict[str, Any]:
-    return {
-        "rows": len(export.ts_ns),
-        "period_s": export.period_s,
-        "start": iso_time(export.ts_ns[0] / SECOND_NS),
-        "end": iso_time(export.ts_ns[-1] / SECOND_NS),
-        "signals": [
-            {
-                "name": name,
-                "readings": int(np.count_nonzero(~np.isnan(values))),
-                "lowest": float(np.nanmin(values)),
-                "highest": float(np.nanmax(values)),
-                "mean": float(f"{np.nanmean(values):.6g}"),
-            }
-            for name, values in zip(export.names, export.values.T, strict=True)
-        ],
-        "events": [
-            {"start": iso_time(event.start_s), "end": iso_time(event.end_s), "label": event.label}
-            for event in export.events or []
-        ],
-    }
 
 
 class _Totals:

@@ -7,7 +7,7 @@ import numpy as np
 
 from stillwell.core.batches import Array
 from stillwell.core.state import Stateful
-from stillwell.features.tally import WINDOW
+from stillwell.features.cells import WINDOW
 from stillwell.features.windows import Windows
 from stillwell.sensor.states import States, site_of
 

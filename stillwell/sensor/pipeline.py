@@ -12,9 +12,9 @@ from stillwell.core.model import Model
 from stillwell.core.state import Stateful
 from stillwell.core.terms import SECOND_NS
 from stillwell.features import exports
+from stillwell.features.cells import Familiar
 from stillwell.features.extractor import Feed
 from stillwell.features.known import Known
-from stillwell.features.tally import Familiar
 from stillwell.features.windows import Windower, Windows
 from stillwell.ingest.decoder import Decoder
 from stillwell.sensor.judge import MAX_BATCH_WINDOWS, Judge, Verdicts

@@ -19,7 +19,9 @@ from stillwell.training.trials import Stage, Trial
 
 STRENGTHS = (0.05, 0.15, 0.25)  # of a signal's span; `learn` uses others
 ATTACK_S = 5.0
-MAX_DEVICES = 32  # drawn at random from a larger plant
+# Devices are drawn at random from a larger plant. Each attack judges all signals, so a plant with
+# very many gets fewer: from the least to the most.
+DEVICES, DRILLED_SIGNALS = (4, 32), 1 << 16
 TRUSTED = "abuse from the trusted client"
 _STREAM = 0xD8111  # keeps its random numbers apart from those of `learn` with the same seed
 
@@ -44,7 +46,7 @@ def plan(recording: Recording, judge: Judge, seed: int) -> Iterator[Case]:
         yield from _network_cases(recording, judge, random)
     extractor = judge.extractor
     stage, owners = Stage(recording.clean_views()[0], extractor), extractor.layout.traits["owner"]
-    for device in _some(np.unique(owners), random):
+    for device in _some(np.unique(owners), judge, random):
         name = phrases.device(judge.known.book, extractor.layout.devices[device])
         for kind in FAULTS:
             signals = random.permutation(stage.targets(kind)[owners[stage.targets(kind)] == device])
@@ -55,8 +57,9 @@ def plan(recording: Recording, judge: Judge, seed: int) -> Iterator[Case]:
                     yield Case(name, trial, trial.windows)
 
 
-def _some(devices: Array, random: np.random.Generator) -> Array:
-    return np.sort(random.permutation(devices)[:MAX_DEVICES])
+def _some(devices: Array, judge: Judge, random: np.random.Generator) -> Array:
+    most = np.clip(DRILLED_SIGNALS // (len(judge.extractor.signals) + 1), *DEVICES)
+    return np.sort(random.permutation(devices)[:most])
 
 
 def _network_cases(
@@ -64,7 +67,7 @@ def _network_cases(
 ) -> Iterator[Case]:
     known, excerpts = judge.known, recording.clean_excerpts()
     cast = Cast(known, random)
-    for target in _some(cast.targets, random):
+    for target in _some(cast.targets, judge, random):
         for kind, injectors in (INJECTORS | {TRUSTED: (rogue_write, rogue_read)}).items():
             for number in range(len(STRENGTHS)):
                 excerpt = excerpts[random.integers(len(excerpts))]

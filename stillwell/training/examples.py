@@ -10,12 +10,12 @@ from stillwell.core.errors import StillwellError
 from stillwell.core.tables import Index, fields
 from stillwell.core.terms import MODBUS, SECOND_NS, TCP
 from stillwell.detectors.rules_traffic import SCAN_FAN_OUT
+from stillwell.features.cells import ROW
 from stillwell.features.conversations import HOUSEKEEPING, NEW, is_upkeep
 from stillwell.features.extractor import Extractor, Features
 from stillwell.features.known import Known
 from stillwell.features.layout import Layout
 from stillwell.features.rows import CLASSES, NORMAL
-from stillwell.features.tally import ROW
 from stillwell.features.windows import Windows
 from stillwell.ingest.clock import DEFAULT_MAX_GAP_S
 from stillwell.lab import dialects, everyday
