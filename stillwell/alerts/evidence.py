@@ -21,7 +21,7 @@ from stillwell.ingest.writer import pcap_header, pcap_records
 BEFORE_S, AFTER_S = 10, 3
 MOST_FRAMES, MOST_BYTES = 100, 1 << 17  # on each side of the key packet
 TAPE_BYTES = 48 << 20
-_DUE_BYTES = 32 << 20  # the rest is for what precedes a key packet, and what is read ahead
+_DUE_BYTES = 28 << 20  # the rest is for what precedes a key packet, and what is read ahead
 _MOST_SEARCHED = 1 << 15  # frames, on each side
 _MOST_DECODED = 24  # batches, at once
 _SEARCH = record(i8="one other is_either first_ns end_ns frames octets searched")
@@ -30,30 +30,39 @@ _SEARCH = record(i8="one other is_either first_ns end_ns frames octets searched"
 class Tape:
     """Frames are copied into one ring, where they stay until it comes round again.
 
-    One thread may add them while another cuts pcaps.
+    One thread may add them a little ahead of another, which counts each in and cuts the pcaps.
     """
 
     def __init__(self) -> None:
         self._ring, self._end = np.empty(TAPE_BYTES, np.uint8), 0  # that only ever grows
         self._parts = deque[tuple[int, Frames]]()  # with where each starts
-        self._seen, self._marked, self._lock = Ipv6Seen.empty(), 0, threading.Lock()
+        self._ends, self._counted, self._marked = deque[int](), 0, 0  # past values of `_end`
+        self._seen, self._lock = Ipv6Seen.empty(), threading.Lock()
 
     @property
     def is_due(self) -> bool:
         """Whether frames that came since `mark` will soon be overwritten."""
-        return self._end - self._marked > _DUE_BYTES
+        return self._counted - self._marked > _DUE_BYTES
 
     def mark(self) -> None:
-        self._marked = self._end
+        self._marked = self._counted
 
     def add(self, frames: Frames) -> None:
+        self._add(frames)
+        self._ends.append(self._end)
+
+    def count_in(self) -> None:
+        """Call it once for each `add`. Until then, those frames are in no pcap."""
+        self._counted = self._ends.popleft()
+
+    def _add(self, frames: Frames) -> None:
         data, records = frames
         first, last = _span(records)
         if first >= last:
             return
         if last - first + records.nbytes > TAPE_BYTES // 8 and len(records) > 1:
             for half in np.array_split(np.arange(len(records)), 2):
-                self.add(frames.take(half))
+                self._add(frames.take(half))
             return
         with self._lock:
             self._copy(data[first:last], records, first)
@@ -80,7 +89,7 @@ class Tape:
     def pcaps(self, wanted: Sequence[tuple[Subject, int]]) -> list[bytes]:
         """For each subject and key time, the nearest packets of its hosts; empty if none."""
         with self._lock:
-            parts = [frames for _, frames in self._parts] if wanted else []
+            parts = [frames for at, frames in self._parts if at < self._counted] if wanted else []
             spans = np.array([part.records["ts_ns"][[0, -1]] for part in parts]).reshape(-1, 2)
             decoded = lru_cache(_MOST_DECODED)(lambda number: self._decode(parts[number]))
             return [_pcap(parts, spans, decoded, *one) for one in wanted]

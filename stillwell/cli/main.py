@@ -69,6 +69,8 @@ def main() -> None:
     log.addHandler(_Say())
     # The thread that decodes needs the interpreter often, and only for a moment.
     sys.setswitchinterval(0.0005)
+    # Once it has freed so large a block, glibc keeps freed batches, in place of mapping each anew.
+    bytes(31 << 20)
     # Imports make many objects and no garbage, and nothing needs collecting at the end.
     gc.set_threshold(100_000)
     if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a signal's letters

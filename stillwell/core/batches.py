@@ -127,7 +127,7 @@ class Delivery(NamedTuple):
 
 
 class Traffic(NamedTuple):
-    """Decoded frames, a packet for each. The decoder reuses all these arrays."""
+    """Decoded frames, a packet for each."""
 
     frames: Frames
     packets: Array

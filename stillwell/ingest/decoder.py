@@ -1,13 +1,12 @@
 """The whole of ingest as one stage: frames in, traffic out."""
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import numpy as np
 
 from stillwell.core.addresses import AddressBook
 from stillwell.core.ahead import ahead
-from stillwell.core.batches import PACKET, Array, Frames, Traffic
+from stillwell.core.batches import OPERATION, PACKET, Frames, Traffic
 from stillwell.core.counters import new_counters
 from stillwell.core.state import Stateful
 from stillwell.core.tables import Index
@@ -22,11 +21,11 @@ from stillwell.ingest.memory import Memory
 from stillwell.ingest.packets import Recent, decode_frames
 from stillwell.ingest.roles import Services
 
-_AHEAD = 4  # batches
+_AHEAD = 8  # batches
 
 
 class Decoder(Stateful):
-    """Each `Traffic` that it yields is overwritten by the next.
+    """The caller owns each `Traffic` that it yields, but for the frames, which are the source's.
 
     `services` maps the `(host, protocol, port)` of known servers to the app that each speaks. It
     settles who is the client when a capture starts in mid-connection.
@@ -52,11 +51,7 @@ class Decoder(Stateful):
         self._recent, self._datagrams = Recent.empty(), Datagrams.empty()
         self._ipv6_seen = self.book.seen
         self._flows, self._memory = Flows.empty(), Memory.empty(self.book.spaces)
-        self._buffers = deque([self._new_buffers()])
-
-    def _new_buffers(self) -> tuple[Array, Output]:
-        out = Output.empty(*room_for(MAX_FRAME_BYTES), self.counters, self._memory)
-        return np.zeros(BATCH_FRAMES, PACKET), out
+        self._out = Output.empty(*room_for(MAX_FRAME_BYTES), self.counters, self._memory)
 
     def push(self, frames: Frames) -> Iterator[Traffic]:
         for steady in self._clock.push(frames):
@@ -75,25 +70,24 @@ class Decoder(Stateful):
         self, source: Iterable[Frames], on_each: Callable[[Traffic], Traffic] = lambda one: one
     ) -> Iterator[Traffic]:
         """`run` in a thread. A source soon reuses its frames, so only `on_each` may read those."""
-        self._buffers.extend(self._new_buffers() for _ in range(len(self._buffers), _AHEAD))
         return ahead(map(on_each, self.run(source)), _AHEAD)
 
     def _decode(self, frames: Frames) -> Iterator[Traffic]:
-        seen = self._ipv6_seen
+        out, seen = self._out, self._ipv6_seen
         for start in range(0, len(frames.records), BATCH_FRAMES):
             records = frames.records[start : start + BATCH_FRAMES]
-            packets = self._buffers[0][0][: len(records)]
-            packets.view(np.uint8)[:] = 0
+            packets = np.zeros(len(records), PACKET)
             pieces = decode_frames(frames.data, records, packets, self._recent, seen, self.counters)
             data = self._datagrams.join(frames.data, packets, pieces, seen, self.counters)
             while len(records):
-                out = self._buffers[0][1]
                 done = follow(data, packets, self._flows, self.services, out)
                 if not done:
                     raise ValueError(f"a frame is longer than {MAX_FRAME_BYTES:,} bytes")
-                operations = out.operations[: out.used["operations"][0]]
-                yield Traffic(Frames(data, records[:done]), packets[:done], operations, out.values)
-                self._buffers.rotate()
-                records, rest = records[done:], packets[done:]
-                packets = self._buffers[0][0][: len(records)]
-                packets[:] = rest
+                used = out.used[0]
+                # As bytes, since NumPy copies records one field at a time.
+                operations = (
+                    out.operations[: used["operations"]].view(np.uint8).copy().view(OPERATION)
+                )
+                values = out.values[: used["values"]].copy()
+                yield Traffic(Frames(data, records[:done]), packets[:done], operations, values)
+                records, packets = records[done:], packets[done:]

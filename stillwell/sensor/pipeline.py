@@ -126,8 +126,11 @@ class Sensor(Stateful):
 
     def _take(self, batches: Iterable[Traffic]) -> Iterator[Verdicts]:
         keeper = self._keeper
+        tape = keeper and keeper.tape
         for traffic in batches:
+            if tape:
+                tape.count_in()
             yield from map(self._judge, self._windower.push(traffic))
-            if keeper and keeper.tape and keeper.tape.is_due:
+            if keeper and tape and tape.is_due:
                 yield from self.drain()
                 keeper.make_room()
