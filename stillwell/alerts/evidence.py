@@ -20,7 +20,7 @@ from stillwell.ingest.writer import pcap_header, pcap_records
 
 BEFORE_S, AFTER_S = 10, 3
 MOST_FRAMES, MOST_BYTES = 100, 1 << 17  # on each side of the key packet
-TAPE_BYTES = 48 << 20
+TAPE_BYTES = 52 << 20
 _DUE_BYTES = 28 << 20  # the rest is for what precedes a key packet, and what is read ahead
 _MOST_SEARCHED = 1 << 15  # frames, on each side
 _MOST_DECODED = 24  # batches, at once

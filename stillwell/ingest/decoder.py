@@ -21,7 +21,7 @@ from stillwell.ingest.memory import Memory
 from stillwell.ingest.packets import Recent, decode_frames
 from stillwell.ingest.roles import Services
 
-_AHEAD = 8  # batches
+_AHEAD = 12  # batches
 
 
 class Decoder(Stateful):
