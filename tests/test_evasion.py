@@ -504,6 +504,14 @@ def test_faults_and_a_fragmented_write_raise_alerts_and_honest_fragments_do_not(
     (said,) = observed(*(ipv4(tcp(b"", n)[:16], more=True, ends=ends) for n in (0, 1)))
     assert said.startswith("IP fragments between 192.0.2.20 and 192.0.2.18 contradict")
 
+    conflict = [ipv4(tcp(part, 0), ends=ends) for part in (SET[:4], b"\7" + SET[1:4])]
+    baseline = model.baseline
+    for forgiven, count in (("malformed", 1), ("faults", 0)):
+        talks = [one.model_copy(update={forgiven: True}) for one in baseline.conversations]
+        model.baseline = baseline.model_copy(update={"conversations": talks})
+        assert len(observed(*conflict)) == count
+    model.baseline = baseline
+
     parts = []
     for record in frames.records:
         frame = frames.data[record["offset"] :][: record["captured"]].tobytes()
