@@ -72,6 +72,17 @@ def test_a_one_way_mirror_is_one_health_alert(model, hidden):
     assert signatures(found) == ["The mirror shows one direction only"]
 
 
+def test_a_dead_mirror_is_never_all_green(model_folder, memory):
+    watch = Watch(Settings(incident_quiet_s=600), [memory], None, print)
+    post = Post("north", model_folder, watch)
+    for frames, troubles in ((plant(60), 0), (Frames.tick(T0 + 100 * SECOND_NS), 1)):
+        post.take(Delivery([frames]))
+        post.drain()
+        assert len(watch.troubles.current()) == troubles
+    watch.close()
+    assert signatures(memory.records) == ["No traffic from the mirror"]
+
+
 def test_hours_of_attack_stay_flagged_and_then_the_baseline_is_called_stale(model_folder, memory):
     watch = Watch(Settings(detectors=["rules"]), [memory], None, print)
     post, hours = Post("north", model_folder, watch), 4
