@@ -85,8 +85,7 @@ def test_evidence_is_the_same_when_the_tape_comes_round_often(cli, monkeypatch):
     cli("detect attack.pcap")
     whole = stored()[1]["path"].read_bytes()
     shutil.rmtree("model.state")
-    monkeypatch.setattr(evidence, "TAPE_BYTES", 1 << 19)
-    monkeypatch.setattr(evidence, "_DUE_BYTES", 3 << 16)
+    monkeypatch.setattr(evidence, "TAPE_BYTES", 1 << 18)
     monkeypatch.setattr("stillwell.ingest.files.READ_BYTES", 1 << 14)
     cli("detect attack.pcap")
     assert stored()[1]["path"].read_bytes() == whole

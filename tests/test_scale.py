@@ -55,7 +55,7 @@ def test_a_sample_is_stretches_of_the_sensors_own_views(model, recording, monkey
 
 def test_working_ahead_keeps_to_its_limit_and_stops_with_its_reader():
     made, threads = [], set(threading.enumerate())
-    items = ahead((made.append(n) or n for n in count()), 3)
+    items = ahead((made.append(n) or n for n in count()), 30, lambda _: 10)
     for taken in items:
         assert len(made) <= taken + 3
         if taken == 500:
@@ -67,7 +67,7 @@ def test_working_ahead_keeps_to_its_limit_and_stops_with_its_reader():
 def test_an_error_ahead_comes_after_the_items_before_it():
     taken = []
     with pytest.raises(ZeroDivisionError):
-        taken.extend(ahead((1 / n for n in (1, 2, 0)), 8))
+        taken.extend(ahead((1 / n for n in (1, 2, 0)), 8, lambda _: 1))
     assert taken == [1, 0.5]
 
 

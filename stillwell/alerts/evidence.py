@@ -1,6 +1,5 @@
 """The last few seconds of frames, from which each incident gets a small pcap."""
 
-import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -8,7 +7,17 @@ from functools import lru_cache
 import numpy as np
 
 from stillwell.core.addresses import FAMILY, MAC, MANY, NOBODY, Ipv6Seen
-from stillwell.core.batches import DECODED, FLAWED, PACKET, PIECE, Array, Frames, Record, record
+from stillwell.core.batches import (
+    DECODED,
+    FLAWED,
+    PACKET,
+    PIECE,
+    Array,
+    Frames,
+    Record,
+    copied,
+    record,
+)
 from stillwell.core.counters import new_counters
 from stillwell.core.jit import helper, kernel
 from stillwell.core.terms import SECOND_NS
@@ -20,79 +29,54 @@ from stillwell.ingest.writer import pcap_header, pcap_records
 
 BEFORE_S, AFTER_S = 10, 3
 MOST_FRAMES, MOST_BYTES = 100, 1 << 17  # on each side of the key packet
-TAPE_BYTES = 52 << 20
-_DUE_BYTES = 28 << 20  # the rest is for what precedes a key packet, and what is read ahead
+TAPE_BYTES = 40 << 20
 _MOST_SEARCHED = 1 << 15  # frames, on each side
 _MOST_DECODED = 24  # batches, at once
 _SEARCH = record(i8="one other is_either first_ns end_ns frames octets searched")
 
 
 class Tape:
-    """Frames are copied into one ring, where they stay until it comes round again.
-
-    One thread may add them a little ahead of another, which counts each in and cuts the pcaps.
-    """
+    """The latest batches of frames, up to `TAPE_BYTES`."""
 
     def __init__(self) -> None:
-        self._ring, self._end = np.empty(TAPE_BYTES, np.uint8), 0  # that only ever grows
-        self._parts = deque[tuple[int, Frames]]()  # with where each starts
-        self._ends, self._counted, self._marked = deque[int](), 0, 0  # past values of `_end`
-        self._seen, self._lock = Ipv6Seen.empty(), threading.Lock()
+        self._parts = deque[tuple[int, Frames]]()  # with how many bytes had come before each
+        self._seen, self._end, self._marked = Ipv6Seen.empty(), 0, 0
 
     @property
     def is_due(self) -> bool:
-        """Whether frames that came since `mark` will soon be overwritten."""
-        return self._counted - self._marked > _DUE_BYTES
+        """Whether frames that came since `mark` will soon be forgotten."""
+        return self._end - self._marked > TAPE_BYTES * 3 // 4
 
     def mark(self) -> None:
-        self._marked = self._counted
+        self._marked = self._end
 
-    def add(self, frames: Frames) -> None:
-        self._add(frames)
-        self._ends.append(self._end)
-
-    def count_in(self) -> None:
-        """Call it once for each `add`. Until then, those frames are in no pcap."""
-        self._counted = self._ends.popleft()
-
-    def _add(self, frames: Frames) -> None:
+    def add(self, frames: Frames, is_lasting: bool) -> None:
+        """They are copied, unless their source leaves them be and they fill most of their array."""
         data, records = frames
         first, last = _span(records)
         if first >= last:
             return
-        if last - first + records.nbytes > TAPE_BYTES // 8 and len(records) > 1:
-            for half in np.array_split(np.arange(len(records)), 2):
-                self._add(frames.take(half))
-            return
-        with self._lock:
-            self._copy(data[first:last], records, first)
-
-    def _copy(self, data: Array, records: Array, first: int) -> None:
-        size = (len(data) + records.nbytes + 7) // 8 * 8
-        if self._end % TAPE_BYTES + size > TAPE_BYTES:
-            self._end += -self._end % TAPE_BYTES
-        while self._parts and self._parts[0][0] < self._end + size - TAPE_BYTES:
+        if last - first > TAPE_BYTES // 8:  # they may lie scattered among others
+            frames, first = frames.take(slice(None)), 0
+            last = len(frames.data)
+        elif not is_lasting or 2 * (last - first) < len(data):
+            frames = Frames(data[first:last].copy(), copied(records))
+            frames.records["offset"] -= first
+        self._parts.append((self._end, frames))
+        self._end += last - first + records.nbytes
+        while len(self._parts) > 1 and self._parts[0][0] < self._end - TAPE_BYTES:
             self._parts.popleft()
-        room = self._ring[self._end % TAPE_BYTES :][:size]
-        room[: records.nbytes] = np.ascontiguousarray(records).view(np.uint8)
-        room[records.nbytes :][: len(data)] = data
-        kept = room[: records.nbytes].view(records.dtype)
-        _move(kept, -first)
-        self._parts.append((self._end, Frames(room[records.nbytes :], kept)))
-        self._end += int(size)
 
     def forget_before(self, ts_ns: int) -> None:
-        with self._lock:
-            while self._parts and self._parts[0][1].records["ts_ns"][-1] < ts_ns:
-                self._parts.popleft()
+        while self._parts and self._parts[0][1].records["ts_ns"][-1] < ts_ns:
+            self._parts.popleft()
 
     def pcaps(self, wanted: Sequence[tuple[Subject, int]]) -> list[bytes]:
         """For each subject and key time, the nearest packets of its hosts; empty if none."""
-        with self._lock:
-            parts = [frames for at, frames in self._parts if at < self._counted] if wanted else []
-            spans = np.array([part.records["ts_ns"][[0, -1]] for part in parts]).reshape(-1, 2)
-            decoded = lru_cache(_MOST_DECODED)(lambda number: self._decode(parts[number]))
-            return [_pcap(parts, spans, decoded, *one) for one in wanted]
+        parts = [frames for _, frames in self._parts] if wanted else []
+        spans = np.array([part.records["ts_ns"][[0, -1]] for part in parts]).reshape(-1, 2)
+        decoded = lru_cache(_MOST_DECODED)(lambda number: self._decode(parts[number]))
+        return [_pcap(parts, spans, decoded, *one) for one in wanted]
 
     def _decode(self, frames: Frames) -> Array:
         packets, recent = np.zeros(len(frames.records), PACKET), Recent.empty()
@@ -170,9 +154,3 @@ def _span(records: Array) -> tuple[int, int]:
     for frame in records:
         first, last = min(first, frame.offset), max(last, frame.offset + frame.captured)
     return first, last
-
-
-@kernel
-def _move(records: Array, distance: int) -> None:
-    for frame in records:
-        frame.offset += distance

@@ -17,7 +17,7 @@ from stillwell.detectors.kinds import KINDS, Scope
 from stillwell.features.extractor import Extractor, Features
 
 BEFORE, AFTER = 120, 60  # windows
-MOST_CELLS = 1 << 18  # kept, besides the latest batch: a flood shortens the past
+MOST_CELLS = 1 << 17  # kept, besides the latest batch: a flood shortens the past
 
 
 @dataclass

@@ -1,7 +1,7 @@
 """An iterator that works ahead in a thread of its own. Kernels release the interpreter's lock."""
 
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from queue import SimpleQueue
 from typing import TypeVar
 
@@ -10,27 +10,29 @@ Item = TypeVar("Item")
 _PATIENCE_S = 1  # for the thread to stop: it may be waiting on a pipe
 
 
-def ahead(items: Iterable[Item], most: int) -> Iterator[Item]:
-    """At most `most` items exist at once, counting the one in use. Errors come in their turn.
+def ahead(items: Iterable[Item], most: int, weigh: Callable[[Item], int]) -> Iterator[Item]:
+    """It pauses while the items made and not yet used up weigh `most`. Errors come in their turn.
 
-    >>> list(ahead(range(4), 2))
-    [0, 1, 2, 3]
+    >>> list(ahead(["one", "two", "three"], 5, len))
+    ['one', 'two', 'three']
     """
-    made, is_wanted = SimpleQueue[list[Item] | BaseException](), SimpleQueue[bool]()
-    is_over = threading.Event()
+    made = SimpleQueue[tuple[Item, int] | BaseException | None]()
+    freed, is_over = SimpleQueue[int](), threading.Event()
 
     def work() -> None:
+        held = 0
         try:
             for item in items:
-                made.put([item])
-                if not is_wanted.get() or is_over.is_set():
+                held += (weight := weigh(item))
+                made.put((item, weight))
+                while held >= most and not is_over.is_set():
+                    held -= freed.get()
+                if is_over.is_set():
                     return
-            made.put([])
+            made.put(None)
         except BaseException as error:
             made.put(error)
 
-    for _ in range(most - 1):
-        is_wanted.put(True)
     thread = threading.Thread(target=work, daemon=True)
     thread.start()
     try:
@@ -38,8 +40,8 @@ def ahead(items: Iterable[Item], most: int) -> Iterator[Item]:
             if isinstance(result, BaseException):
                 raise result
             yield result[0]
-            is_wanted.put(True)
+            freed.put(result[1])
     finally:
         is_over.set()
-        is_wanted.put(False)
+        freed.put(0)
         thread.join(_PATIENCE_S)

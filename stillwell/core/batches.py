@@ -54,7 +54,7 @@ OPERATION = record(
 
 
 class Frames(NamedTuple):
-    """Captured frames. A source reuses both arrays: copy whatever must outlive the next batch."""
+    """Captured frames. A live source may reuse both arrays: copy what must outlive the batch."""
 
     data: Array
     records: Array
@@ -133,6 +133,11 @@ class Traffic(NamedTuple):
     packets: Array
     operations: Array
     values: Array
+
+
+def copied(records: Array) -> Array:
+    """As bytes, since NumPy copies records one field at a time."""
+    return np.ascontiguousarray(records).view(np.uint8).copy().view(records.dtype)
 
 
 def ranges(starts: Array, lengths: Array) -> Array:

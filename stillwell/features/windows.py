@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stillwell.core.batches import Array, Traffic
+from stillwell.core.batches import Array, Traffic, copied
 from stillwell.core.state import Stateful
 from stillwell.core.tables import Index, Table
 from stillwell.features.cells import ACCESS, CELL, ROW, Familiar, Tallies, close_window
@@ -177,7 +177,7 @@ def _extract(
     table: Table, key_type: np.dtype[np.void], cells: Array, windows: slice, values: slice
 ) -> Tally:
     """A copy of some cells, numbered from the start of their batch."""
-    cells = cells.view(np.uint8).copy().view(cells.dtype)
+    cells = copied(cells)
     cells["window"] -= windows.start
     cells["values"] -= values.start
     return _compact(table.entries[: table.size[0]].view(key_type)[:, 0], cells)

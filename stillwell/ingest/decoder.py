@@ -1,12 +1,12 @@
 """The whole of ingest as one stage: frames in, traffic out."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
 from stillwell.core.addresses import AddressBook
 from stillwell.core.ahead import ahead
-from stillwell.core.batches import OPERATION, PACKET, Frames, Traffic
+from stillwell.core.batches import PACKET, Frames, Traffic, copied
 from stillwell.core.counters import new_counters
 from stillwell.core.state import Stateful
 from stillwell.core.tables import Index
@@ -21,7 +21,7 @@ from stillwell.ingest.memory import Memory
 from stillwell.ingest.packets import Recent, decode_frames
 from stillwell.ingest.roles import Services
 
-_AHEAD = 12  # batches
+_AHEAD_BYTES = 24 << 20
 
 
 class Decoder(Stateful):
@@ -66,11 +66,9 @@ class Decoder(Stateful):
             yield from self.push(frames)
         yield from self.finish()
 
-    def run_ahead(
-        self, source: Iterable[Frames], on_each: Callable[[Traffic], Traffic] = lambda one: one
-    ) -> Iterator[Traffic]:
-        """`run` in a thread. A source soon reuses its frames, so only `on_each` may read those."""
-        return ahead(map(on_each, self.run(source)), _AHEAD)
+    def run_ahead(self, source: Iterable[Frames]) -> Iterator[Traffic]:
+        """`run` in a thread, for a source that does not reuse its arrays."""
+        return ahead(self.run(source), _AHEAD_BYTES, _size)
 
     def _decode(self, frames: Frames) -> Iterator[Traffic]:
         out, seen = self._out, self._ipv6_seen
@@ -84,10 +82,16 @@ class Decoder(Stateful):
                 if not done:
                     raise ValueError(f"a frame is longer than {MAX_FRAME_BYTES:,} bytes")
                 used = out.used[0]
-                # As bytes, since NumPy copies records one field at a time.
-                operations = (
-                    out.operations[: used["operations"]].view(np.uint8).copy().view(OPERATION)
-                )
+                operations = copied(out.operations[: used["operations"]])
                 values = out.values[: used["values"]].copy()
-                yield Traffic(Frames(data, records[:done]), packets[:done], operations, values)
+                yield Traffic(
+                    Frames(frames.data, records[:done]), packets[:done], operations, values
+                )
                 records, packets = records[done:], packets[done:]
+
+
+def _size(traffic: Traffic) -> int:
+    """Many batches may share one large array of frames, which must not count for each."""
+    data, records = traffic.frames
+    parts = (records, traffic.packets, traffic.operations, traffic.values)
+    return sum(part.nbytes for part in parts) + min(len(data), _AHEAD_BYTES // 8)

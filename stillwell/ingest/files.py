@@ -13,9 +13,9 @@ from pathlib import Path
 
 import numpy as np
 
-from stillwell.core.batches import FRAME, Frames
+from stillwell.core.batches import FRAME, Array, Frames, copied
 from stillwell.core.errors import StillwellError
-from stillwell.ingest.formats import MAX_BLOCK_BYTES, DamageError, format_of
+from stillwell.ingest.formats import DamageError, format_of
 
 STDIN = Path("-")
 BATCH_FRAMES = 1 << 14
@@ -193,27 +193,30 @@ def _reader_of(zipped: io.BufferedIOBase) -> Callable[[memoryview], int]:
 
 
 def _frames(name: str, read: Callable[[memoryview], int], read_bytes: int) -> Iterator[Frames]:
-    buffer = np.empty(MAX_BLOCK_BYTES + read_bytes, np.uint8)
-    records = np.zeros(BATCH_FRAMES, FRAME)
-    view = buffer.data
-    size = read(view[:read_bytes])
-    reader = format_of(view[: min(size, 4)].tobytes())
+    """Each batch has arrays of its own."""
+
+    def extended(rest: Array) -> Array:
+        buffer = np.empty(len(rest) + read_bytes, np.uint8)
+        buffer[: len(rest)] = rest
+        size = len(rest) + read(buffer.data[len(rest) :])
+        return buffer[:size] if 2 * size > len(buffer) else buffer[:size].copy()
+
+    data, records = extended(np.zeros(0, np.uint8)), np.zeros(BATCH_FRAMES, FRAME)
+    reader = format_of(data[:4].tobytes())
     if reader is None:
         foreign = (
             "not a pcap or pcapng file; a table must be a file, or plain text on standard input"
         )
-        raise NotACaptureError(f"{name} is {foreign if size else 'empty'}")
+        raise NotACaptureError(f"{name} is {foreign if len(data) else 'empty'}")
     while True:
         at, before = 0, -1
         while at > before:
             before = at
-            at, count = reader.index(buffer[:size], at, records)
+            at, count = reader.index(data, at, records)
             if count:
-                yield Frames(buffer[:size], records[:count])
-        left = size - at
-        buffer[:left] = buffer[at:size]
-        size = left + read(view[left : left + read_bytes])
-        if size == left:
+                yield Frames(data, copied(records[:count]))
+        left, data = len(data) - at, extended(data[at:])
+        if len(data) == left:
             if left:
                 raise EOFError
             return

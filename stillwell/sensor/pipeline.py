@@ -74,19 +74,20 @@ class Sensor(Stateful):
 
     def push(self, frames: Frames) -> Iterator[Verdicts]:
         """Take in frames. Windows are judged once a batch of them is full."""
-        return self._take(map(self._taped, self._decoder.push(frames)))
+        return self._take(self._decoder.push(frames))
 
     def drain(self) -> Iterator[Verdicts]:
         """Judge the windows that have closed, without waiting for a full batch."""
         return map(self._judge, self._windower.drain())
 
     def finish(self) -> Iterator[Verdicts]:
-        yield from self._take(map(self._taped, self._decoder.finish()))
+        yield from self._take(self._decoder.finish())
         yield from map(self._judge, self._windower.finish())
         if self._keeper:
             self._keeper.finish()
 
     def run(self, source: Iterable[Frames]) -> Iterator[Verdicts]:
+        """A whole input. Unlike one that is pushed, it must not reuse its arrays."""
         if self._export and not self.judge.extractor.feed.has_packets:
             windows = exports.own_windows(
                 self._export, self.judge.window_s, self._settings.max_gap_s
@@ -95,8 +96,8 @@ class Sensor(Stateful):
                 self._kept(self.judge.judge(w)) for w in windows.batches(self.judge.max_windows)
             )
         due = time.monotonic() + MAX_WAIT_S
-        for traffic in self._decoder.run_ahead(source, self._taped):
-            yield from self._take([traffic])
+        for traffic in self._decoder.run_ahead(source):
+            yield from self._take([traffic], is_lasting=True)
             if time.monotonic() >= due:
                 yield from self.drain()
                 due = time.monotonic() + MAX_WAIT_S
@@ -119,17 +120,12 @@ class Sensor(Stateful):
             self._keeper.keep(verdicts)
         return verdicts
 
-    def _taped(self, traffic: Traffic) -> Traffic:
-        if self._keeper and self._keeper.tape:
-            self._keeper.tape.add(traffic.frames)
-        return traffic
-
-    def _take(self, batches: Iterable[Traffic]) -> Iterator[Verdicts]:
+    def _take(self, batches: Iterable[Traffic], is_lasting: bool = False) -> Iterator[Verdicts]:
         keeper = self._keeper
         tape = keeper and keeper.tape
         for traffic in batches:
             if tape:
-                tape.count_in()
+                tape.add(traffic.frames, is_lasting)
             yield from map(self._judge, self._windower.push(traffic))
             if keeper and tape and tape.is_due:
                 yield from self.drain()
