@@ -144,11 +144,14 @@ def commands(work: Path, report: Report) -> None:
             report.figure(
                 f"{command[0]}, {Path(str(command[1])).stem}", str(race((*STILLWELL, *command))[0])
             )
-    for shape in ("testbed", "wide"):
-        _decide(bench, shape, report)
 
 
-def _decide(bench: Bench, shape: str, report: Report) -> None:
+def decisions(work: Path, report: Report) -> None:
+    for shape, master in (("testbed", "192.0.2.20"), ("wide", "10.0.0.1")):
+        _decide(Bench(work), shape, master, report)
+
+
+def _decide(bench: Bench, shape: str, master: str, report: Report) -> None:
     """Decisions change a model, so they are made on a copy."""
     model, name = bench.work / "decided", f"{shape}-rogue.pcap"
     for folder in bench.work.glob("decided*"):
@@ -158,7 +161,7 @@ def _decide(bench: Bench, shape: str, report: Report) -> None:
     incident = notable_alerts(bench.eve(name))[0]["alert"]["metadata"]["incident"][0]
     for command in (
         *(("explain", incident), ("accept", incident, "--why", "timing"), ("undo", incident)),
-        *(("mute", incident, "--for", "1h"), ("pair", "10.9.0.1", "10.9.0.2"), ("decisions",)),
+        *(("mute", incident, "--for", "1h"), ("pair", master, "10.9.0.2"), ("decisions",)),
     ):
         report.figure(f"{command[0]}, {shape}", str(timed(*STILLWELL, *command, "-m", model)))
 
@@ -211,6 +214,5 @@ def first_run(work: Path, report: Report) -> None:
 
 
 if __name__ == "__main__":
-    run_parts(
-        __doc__, testbed, shapes, flood, sources, kafka, commands, growth, learning, first_run
-    )
+    parts = (testbed, shapes, flood, sources, kafka, commands, decisions, growth, learning)
+    run_parts(__doc__, *parts, first_run)
