@@ -80,6 +80,7 @@ class Month(Duty):
 def month(work: Path, report: Report) -> None:
     model, folder = Bench(work).model("slow-long.pcap"), work / "month"
     shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
     store = Store(folder, EVIDENCE_MB)
     eve = EveFile(EveFile.Options(path=folder / "eve", rotate_mb=ROTATE_MB, keep=KEPT_FILES))
     with closing(Watch(Settings(model=model), [eve], None, print, store)) as watch:

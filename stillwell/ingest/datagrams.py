@@ -69,7 +69,8 @@ class Datagrams(NamedTuple):
             data, frames = np.empty(size + room, np.uint8), data
             data[:size] = frames
         # Called even with nothing to do, or a live sensor would stop to compile it later.
-        return data[: _join(data, size, packets if pieces else packets[:0], self, seen, counters)]
+        end = _join(data, size, packets if pieces else packets[:0], self, seen, counters)
+        return data[:end].copy() if pieces else data  # it may be kept, and without the spare room
 
 
 @helper

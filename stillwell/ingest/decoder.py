@@ -85,7 +85,7 @@ class Decoder(Stateful):
                 operations = copied(out.operations[: used["operations"]])
                 values = out.values[: used["values"]].copy()
                 yield Traffic(
-                    Frames(frames.data, records[:done]), packets[:done], operations, values
+                    Frames(data, records[:done]), packets[:done], operations, values
                 )
                 records, packets = records[done:], packets[done:]
 
