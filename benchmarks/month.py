@@ -64,9 +64,10 @@ class Month(Duty):
             self.days.append(tuple(size / 2**20 for size in (memory, *sizes)))
 
     def _bytes(self, pattern: str) -> int:
+        """In whole blocks of the disk."""
         while True:
             try:
-                return sum(path.stat().st_size for path in self._folder.glob(pattern))
+                return sum(512 * path.stat().st_blocks for path in self._folder.glob(pattern))
             except FileNotFoundError:  # an output has just removed it
                 continue
 
