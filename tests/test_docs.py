@@ -117,7 +117,7 @@ class Reader:
                 self.attend(running, words)
             return
         with pytest.MonkeyPatch.context() as patch:
-            if words[0] == "learn" and Path(words[1]).is_symlink():  # the session has fitted that
+            if words[0] == "learn" and Path(words[1]).is_symlink():  # a fixture has fitted that
                 fitted = Model.load(Path(words[1]).resolve().with_name("model"))
                 patch.setattr(learn, "_fit", lambda *_: fitted)
             assert run(words) == 0, words

@@ -84,9 +84,7 @@ class Decoder(Stateful):
                 used = out.used[0]
                 operations = copied(out.operations[: used["operations"]])
                 values = out.values[: used["values"]].copy()
-                yield Traffic(
-                    Frames(data, records[:done]), packets[:done], operations, values
-                )
+                yield Traffic(Frames(data, records[:done]), packets[:done], operations, values)
                 records, packets = records[done:], packets[done:]
 
 
