@@ -39,7 +39,8 @@ TARGETS = {
 def learned(name, models):
     if not (models / name).exists():
         data, config = models / "clean", models / "stream.yaml"
-        config.write_text("surrogate: aml\nclassifier: mlp" * (name == "published"))
+        config.parent.mkdir(parents=True, exist_ok=True)
+    config.write_text("surrogate: aml\nclassifier: mlp" * (name == "published"))
         if name == "table":
             data.write_text(export_text(waterworks(4 * 1440, seed=1)))
         else:

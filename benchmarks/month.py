@@ -60,14 +60,15 @@ class Month(Duty):
             or frames.records["ts_ns"][0] >= (START_S + (len(self.days) + 1) * DAY_S) * 1e9
         ):
             memory = REGISTRY.get_sample_value("process_resident_memory_bytes") or 0
-            sizes = map(self._bytes, (f"{EVIDENCE}/*", "eve*", "*.db*"))
+            sizes = map(self._bytes, (f"{EVIDENCE}/*", "eve*", "*.db*"), (4096, 1, 1))
             self.days.append(tuple(size / 2**20 for size in (memory, *sizes)))
 
-    def _bytes(self, pattern: str) -> int:
-        """In whole blocks of the disk."""
+    def _bytes(self, pattern: str, block: int) -> int:
+        """The quota for evidence counts whole blocks of the disk."""
         while True:
             try:
-                return sum(512 * path.stat().st_blocks for path in self._folder.glob(pattern))
+                sizes = [path.stat().st_size for path in self._folder.glob(pattern)]
+                return sum(-(-size // block) * block for size in sizes)
             except FileNotFoundError:  # an output has just removed it
                 continue
 
