@@ -40,7 +40,7 @@ def learned(name, models):
     if not (models / name).exists():
         data, config = models / "clean", models / "stream.yaml"
         config.parent.mkdir(parents=True, exist_ok=True)
-    config.write_text("surrogate: aml\nclassifier: mlp" * (name == "published"))
+        config.write_text("surrogate: aml\nclassifier: mlp" * (name == "published"))
         if name == "table":
             data.write_text(export_text(waterworks(4 * 1440, seed=1)))
         else:
